@@ -1,0 +1,8 @@
+add_subdirectory(base)
+add_subdirectory(config)
+add_subdirectory(connection)
+add_subdirectory(device)
+add_subdirectory(engine)
+add_subdirectory(model)
+add_subdirectory(supervisor)
+add_subdirectory(text)

@@ -1,0 +1,72 @@
+// One step's input and output, as plain data: prefill chunks and decode tokens in one flat batch of rows.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+namespace dyn {
+
+using Token = int32_t;
+using BlockId = int32_t;
+
+constexpr uint32_t kMaxLayerGroups = 4;
+constexpr uint32_t kMaxStepsInFlight = 2;
+
+// Bounds on one step.
+struct StepLimits {
+  uint32_t rows;
+  uint32_t sequences;
+  uint32_t outputs;         // rows that get logits
+  uint32_t context_tokens;  // positions are below this
+};
+
+// A token that is still on the device, being the choice for output `index` of the step before. If that draw failed, the
+// device takes token 0.
+constexpr Token pending_token(uint32_t index) { return -1 - static_cast<Token>(index); }
+constexpr uint32_t pending_index(Token token) { return static_cast<uint32_t>(-1 - token); }
+
+// One request's rows. They follow those of the sequence before.
+struct Sequence {
+  uint32_t position;  // of its first row. KV before that is in the cache, or an earlier step will have put it there
+  uint32_t rows;      // at least 1
+  uint32_t prompt_tokens;
+  std::array<std::span<const BlockId>, kMaxLayerGroups> blocks;  // for each layer group: enough for the last row
+};
+
+// Neighbouring sequences, two or more, whose first `blocks` blocks are the same in every layer group and lie wholly
+// before each one's `position`. It is a hint: attention may load those blocks once for all of them.
+struct SharedPrefix {
+  uint32_t first_sequence, sequences, blocks;
+};
+
+struct Batch {
+  std::span<const Token> tokens;  // one for each row: an id, or a pending_token
+  std::span<const Sequence> sequences;
+  std::span<const SharedPrefix> shared_prefixes;  // in order, not overlapping
+  std::span<const uint32_t> output_rows;          // ascending
+};
+
+// How to choose a token from one row of logits.
+//
+// With a temperature of 0 it is the likeliest, and the lowest id among equals. Otherwise the logits are divided by the
+// temperature; top_k keeps the k likeliest; top_p keeps the fewest likeliest that make up that share of what is left;
+// both also keep whatever ties with the last token kept. The choice is then the first kept token, by id, at which the
+// running sum of probabilities exceeds `uniform`.
+struct Draw {
+  Token given = -1;  // not negative: choose this one, to score it
+  float temperature = 0;
+  float top_p = 1;
+  uint32_t top_k = 0;  // 0, or the vocabulary and more, keeps all
+  double uniform = 0;  // in [0, 1)
+  bool logprob = false;
+};
+
+struct Choice {
+  Token token;    // kNoToken if any logit is NaN or the greatest is not finite
+  float logprob;  // if asked for: of the logits as they are
+};
+
+constexpr Token kNoToken = -1;
+
+}  // namespace dyn

@@ -1,0 +1,13 @@
+// The CPU as a device. A row's results are bit-identical whatever its company and the number of threads.
+#pragma once
+
+#include <memory>
+
+#include "daemon/device/device.h"
+
+namespace dyn {
+
+// With `threads` of 0 it follows the affinity mask and the cgroup's quota. It uses the best instruction set there is.
+std::unique_ptr<Device> make_cpu_device(uint32_t threads);
+
+}  // namespace dyn

@@ -1,0 +1,237 @@
+/* libdyn: the client library of dynd, the LLM inference daemon. This header is its manual.
+ *
+ * A program connects, submits batches of requests and polls batches of events, all through shared memory:
+ *
+ *   dyn_client* client;
+ *   if (dyn_connect(NULL, &client) != DYN_OK) fail(dyn_error());
+ *
+ *   dyn_request request;
+ *   dyn_request_init(&request, sizeof request);
+ *   request.text = dyn_str("Once upon a time");
+ *   if (dyn_submit(client, &request, 1) != DYN_OK) fail(dyn_error());
+ *
+ *   while (dyn_open_requests(client) > 0) {
+ *     const dyn_event* events[64];
+ *     int32_t count = dyn_poll(client, events, 64, DYN_FOREVER);
+ *     for (int32_t i = 0; i < count; i++) use(events[i]);
+ *   }
+ *   dyn_close(client);
+ *
+ * Requests. Each one that dyn_submit accepts gets exactly one last event, whatever happens to it or to dynd. A bad
+ * request fails alone, in that event. No token is dropped, however slowly the program polls.
+ *
+ * Threads. Any thread may call dyn_submit and dyn_cancel at any time, also while another waits in dyn_poll. One
+ * thread at a time may call dyn_poll. The library starts no thread, calls nothing back, handles no signal, prints
+ * nothing and never exits. A client does not survive fork: the child connects anew, and may only dyn_close the old one.
+ *
+ * Growth. A struct starts with its size and only grows at its end; constants keep their values. Skip an event of an
+ * unknown kind unless it is a last one. */
+#ifndef DYN_H
+#define DYN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Statuses ---------------------------------------------------------------------------------------------------------*/
+
+typedef int32_t dyn_status;
+enum {
+  DYN_OK = 0,
+  DYN_INVALID = -1,      /* The input is wrong; the message names the value and the limit. */
+  DYN_BUSY = -2,         /* A quota is used up for now. */
+  DYN_NO_DAEMON = -3,    /* Nothing serves on the socket. */
+  DYN_DISCONNECTED = -4, /* dynd stopped or died, or ended this connection. */
+  DYN_VERSION = -5,      /* libdyn and dynd share no protocol version. */
+  DYN_SYSTEM = -6,       /* A system call failed or memory ran out, in this process. */
+  DYN_INTERRUPTED = -7,  /* A signal handler ran during the wait. */
+  DYN_UNSUPPORTED = -8,  /* This dynd or this model cannot do what was asked. */
+  DYN_FAILED = -9        /* A sound request failed inside dynd. */
+};
+
+/* Why this thread's latest failed call failed: one line of UTF-8, valid until its next failure. */
+const char* dyn_error(void);
+
+/* 1 if the same request may succeed later (after connecting again, for DYN_DISCONNECTED), otherwise 0. */
+int32_t dyn_can_retry(dyn_status status);
+
+/* The library's release, such as "0.1.0". */
+const char* dyn_version(void);
+
+/* Text -------------------------------------------------------------------------------------------------------------*/
+
+/* UTF-8, which may hold NUL. Null `data` means absent, which is not the same as empty. Text that the library hands
+ * out is never null, and is followed by a NUL that `bytes` does not count. */
+typedef struct dyn_text {
+  const char* data;
+  uint64_t bytes;
+} dyn_text;
+
+/* Borrows a NUL-terminated string. NULL gives absent text. */
+dyn_text dyn_str(const char* string);
+
+/* Connecting -------------------------------------------------------------------------------------------------------*/
+
+typedef struct dyn_client dyn_client;
+
+typedef struct dyn_options {
+  uint32_t size;       /* sizeof(dyn_options) */
+  uint32_t timeout_ms; /* How long dynd may take to answer, loading included. 0: no limit. */
+  const char* socket;  /* NULL: $DYN_SOCKET if set, else $XDG_RUNTIME_DIR/dyn/dyn.sock, then /run/dyn/dyn.sock. */
+} dyn_options;
+
+/* Connects, and waits until dynd serves. `options` may be NULL. On failure *client is NULL; for DYN_NO_DAEMON,
+ * dyn_error names the sockets tried. */
+dyn_status dyn_connect(const dyn_options* options, dyn_client** client);
+
+/* Cancels every open request and frees the client and its events. No other call on it may be under way.
+ * NULL is allowed. */
+void dyn_close(dyn_client* client);
+
+/* Requests ---------------------------------------------------------------------------------------------------------*/
+
+/* dyn_request.op */
+enum {
+  DYN_GENERATE = 0, /* Stream a continuation of the prompt. */
+  DYN_TOKENIZE = 1, /* One last event, whose `tokens` are exactly what the model would be given. */
+  DYN_STATUS = 2    /* No prompt. One last event, whose `text` is the JSON that `dyn status --json` prints. */
+};
+
+/* dyn_request.flags */
+enum {
+  DYN_IGNORE_EOS = 1 << 0,     /* Go on past the model's end-of-sequence tokens. */
+  DYN_LOGPROBS = 1 << 1,       /* Give each output token's log-probability. */
+  DYN_PROMPT_LOGPROBS = 1 << 2 /* Give each prompt token's, in DYN_EVENT_PROMPT events before any output. */
+};
+
+/* What dyn_request_init writes where the model's generation_config.json, or dynd, is to choose. */
+#define DYN_UNSET INT32_MIN
+#define DYN_RANDOM_SEED UINT64_MAX
+
+/* One turn of a chat. Text that spells a special token stays text here: it cannot open or end a turn. */
+typedef struct dyn_message {
+  dyn_text role;
+  dyn_text content;
+  dyn_text extra_json; /* Optional: a JSON object of further fields for the chat template, such as "name". */
+} dyn_message;
+
+/* Start from dyn_request_init. */
+typedef struct dyn_request {
+  uint32_t size;
+  uint32_t op;
+  uint64_t tag; /* The caller's own. Each event echoes it, and dyn_cancel takes it. */
+
+  /* The prompt: exactly one of these three is not null. */
+  const int32_t* tokens;
+  dyn_text text;               /* Tokenized as it stands: a special token's spelling is that token. */
+  const dyn_message* messages; /* Rendered by the model's chat template, ready for the assistant's turn. */
+  uint32_t token_count;
+  uint32_t message_count;
+
+  dyn_text model;  /* Optional. Naming one that dynd does not serve is an error. */
+  dyn_text tenant; /* Optional. Requests share cached prefixes only when their uid and this label are equal. */
+
+  uint32_t flags;
+  int32_t priority;   /* Higher runs first. Default 0. */
+  int32_t max_tokens; /* Default: until the context is full. 0 only reads, and may score, the prompt. */
+  int32_t top_k;      /* Keep the k likeliest tokens. 0 keeps all. */
+  float temperature;  /* 0 or more. 0 is greedy. Applied first, then top_k, then top_p. */
+  float top_p;        /* Above 0, at most 1. Keep the likeliest tokens that make up this probability. */
+  uint64_t seed;      /* On the CPU, the same request with the same seed gives the same tokens. */
+
+  const dyn_text* stop;       /* Output ends before the earliest of these strings. No part of it is delivered. */
+  const int32_t* stop_tokens; /* Output ends with any of these, which is in `tokens` but not in `text`. */
+  uint32_t stop_count;
+  uint32_t stop_token_count;
+} dyn_request;
+
+/* Fills in `size`, which must be sizeof(dyn_request), and every default. */
+void dyn_request_init(dyn_request* request, size_t size);
+
+/* Submits all `count` requests or, on failure, none. It copies them, so their memory is the caller's again on return.
+ * It never waits: what the ring has no room for stays in the library, and later calls of dyn_poll send it on.
+ * A request's own faults (a bad token id, no prompt, a temperature of NaN) arrive as its last event. The call fails
+ * only with DYN_INVALID (a null array with a count, a wrong `size`), DYN_DISCONNECTED or DYN_SYSTEM. */
+dyn_status dyn_submit(dyn_client* client, const dyn_request* requests, uint32_t count);
+
+/* Asks dynd to end every open request with this tag, and does not wait. Each still gets its last event:
+ * DYN_FINISH_CANCELLED, unless it had finished first. A tag that is not open is no error. */
+dyn_status dyn_cancel(dyn_client* client, uint64_t tag);
+
+/* How many submitted requests have not had their last event returned by dyn_poll. */
+uint64_t dyn_open_requests(const dyn_client* client);
+
+/* Events -----------------------------------------------------------------------------------------------------------*/
+
+/* dyn_event.kind */
+enum {
+  DYN_EVENT_TEXT = 0,  /* Output. A last event is always of this kind, and may hold none. */
+  DYN_EVENT_PROMPT = 1 /* The next prompt tokens and their log-probabilities. The very first token's is NaN. */
+};
+
+/* dyn_event.finish */
+enum {
+  DYN_FINISH_NONE = 0,   /* More events follow. */
+  DYN_FINISH_STOP = 1,   /* An end-of-sequence token, a stop token or a stop string; or an op that is simply done. */
+  DYN_FINISH_LENGTH = 2, /* max_tokens, or the end of the context. */
+  DYN_FINISH_CANCELLED = 3,
+  DYN_FINISH_ERROR = 4
+};
+
+/* How a request ended. */
+typedef struct dyn_result {
+  uint32_t size;
+  dyn_status status;  /* DYN_OK unless the finish is DYN_FINISH_ERROR. */
+  dyn_text error;     /* One line that names the cause, or empty. */
+  dyn_text stop;      /* The stop string that matched, or empty. */
+  int32_t stop_token; /* The stop or end-of-sequence token that matched, or -1. */
+  int32_t worker;     /* The id of the worker that ran it, or -1. */
+  uint32_t prompt_tokens;
+  uint32_t cached_tokens; /* Of the prompt's, those that were not computed for this request. */
+  uint32_t output_tokens;
+  uint32_t reserved;
+  uint64_t id;             /* Daemon-wide, as in dynd's log. 0 if dynd never saw the request. */
+  uint64_t queued_ns;      /* When dynd took it, on CLOCK_MONOTONIC. */
+  uint64_t first_token_ns; /* 0 if there was no output. */
+  uint64_t finished_ns;
+} dyn_result;
+
+/* What is new for one request. Joined in order, a request's events give its whole output, however it was cut up. */
+typedef struct dyn_event {
+  uint32_t size;
+  uint32_t kind;
+  uint64_t tag;
+  uint32_t choice; /* Which of the request's outputs this continues: 0. */
+  uint32_t finish; /* Not DYN_FINISH_NONE in a request's last event, and only there. */
+  const int32_t* tokens;
+  const float* logprobs; /* One for each token if asked for, else NULL: natural logs, before temperature or cuts. */
+  uint32_t token_count;
+  uint32_t reserved;
+  dyn_text text; /* Whole characters, without special tokens. It may trail `tokens` while a stop string could match. */
+  const dyn_result* result; /* In the last event, else NULL. */
+} dyn_event;
+
+/* "stop", "length", "cancelled" or "error"; "" for anything else. */
+const char* dyn_finish_name(uint32_t finish);
+
+#define DYN_FOREVER (-1)
+
+/* Stores pointers to at most `capacity` events and returns their number, waiting at most `timeout_ns` for the first:
+ * 0 does not wait, DYN_FOREVER has no limit. The events, and all they point to, belong to the client and last until
+ * the next dyn_poll or dyn_close. It returns 0 on a timeout, or a negative status.
+ * If dynd goes away, each open request first ends with a DYN_DISCONNECTED event; after that the call returns
+ * DYN_DISCONNECTED at once. */
+int32_t dyn_poll(dyn_client* client, const dyn_event** events, uint32_t capacity, int64_t timeout_ns);
+
+/* A descriptor for the caller's event loop. When it is readable, call dyn_poll with a timeout of 0 until that returns
+ * 0 or less: only then is the descriptor sure to signal again. It belongs to the client; do not read or close it. */
+int32_t dyn_fd(const dyn_client* client);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* DYN_H */

@@ -1,0 +1,21 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# A GoogleTest program, which is one CTest test. Property-based tests are seeded, and fixtures are found from
+# DYN_TESTS_FOLDER.
+function(dyn_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LINKS")
+  add_executable(${name} ${ARG_SOURCES})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  target_compile_definitions(${name} PRIVATE DYN_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
+  target_link_libraries(${name} PRIVATE ${ARG_LINKS} GTest::gmock GTest::gtest_main rapidcheck)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 300)
+endfunction()
+
+add_subdirectory(bench)
+add_subdirectory(capi)
+foreach(part base config connection device engine model supervisor text)
+  add_subdirectory(daemon/${part})
+endforeach()
