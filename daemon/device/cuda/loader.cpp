@@ -1,0 +1,50 @@
+#include "daemon/device/cuda/loader.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "daemon/base/error.h"
+#include "daemon/device/cuda/module.h"
+
+namespace dyn {
+namespace {
+
+bool is_there(const char* path) { return ::access(path, F_OK) == 0; }
+
+template <typename Function>
+Function* find_function(void* module, const char* name) {
+  void* function = ::dlsym(module, name);
+  if (function == nullptr) throw Error("cannot use the CUDA module: {}", ::dlerror());
+  return reinterpret_cast<Function*>(function);
+}
+
+}  // namespace
+
+bool has_nvidia_gpu() {
+  // A container has the first. A host may have only the second until CUDA is first used. WSL has only the third.
+  constexpr std::array kSigns{"/dev/nvidiactl", "/proc/driver/nvidia/gpus", "/usr/lib/wsl/lib/libcuda.so.1"};
+  return std::ranges::any_of(kSigns, is_there);
+}
+
+std::filesystem::path default_cuda_module() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" / "libdyn_cuda.so";
+}
+
+std::unique_ptr<Device> make_cuda_device(const std::filesystem::path& module) {
+  if (!is_there(module.c_str())) {
+    throw Error("dyn was built without CUDA ({} is missing): put nvcc on the PATH and build again", module.string());
+  }
+  void* loaded = ::dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (loaded == nullptr) throw Error("cannot load the CUDA module: {}", ::dlerror());
+  const std::string_view version = find_function<decltype(dyn_cuda_version)>(loaded, "dyn_cuda_version")();
+  if (version != DYN_VERSION) {
+    throw Error("{} is of version {}, but dynd is of version {}", module.string(), version, DYN_VERSION);
+  }
+  return std::unique_ptr<Device>(find_function<decltype(dyn_cuda_new_device)>(loaded, "dyn_cuda_new_device")());
+}
+
+}  // namespace dyn

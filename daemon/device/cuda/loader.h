@@ -1,0 +1,21 @@
+// The way to the CUDA device, which is a module loaded at run time: dynd itself links no CUDA library.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "daemon/device/device.h"
+
+namespace dyn {
+
+// Whether NVIDIA's kernel driver shows itself on this host. It only looks at file names, and loads nothing.
+bool has_nvidia_gpu();
+
+// ../lib/libdyn_cuda.so, from the running program's folder. It is missing from a build without nvcc.
+std::filesystem::path default_cuda_module();
+
+// The first GPU that CUDA_VISIBLE_DEVICES leaves. Throws Error if the module is missing or of another version, the
+// driver is missing or too old, there is no GPU, or it is older than sm_80. The module is never unloaded.
+std::unique_ptr<Device> make_cuda_device(const std::filesystem::path& module = default_cuda_module());
+
+}  // namespace dyn
