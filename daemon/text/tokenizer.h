@@ -1,0 +1,42 @@
+// A model's byte-level BPE tokenizer, read from its tokenizer.json. It gives the ids that `tokenizers` gives.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace dyn {
+
+// Every call is thread-safe. A copy is cheap, and shares the tables.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json and, if it is there, tokenizer_config.json. An Error names the file and what is unsupported.
+  static Tokenizer load(const std::filesystem::path& folder);
+
+  // The text as it stands, where a special token's spelling is that token, with what the post-processor adds (a BOS).
+  // Throws an Error for invalid UTF-8 or more than `max_tokens`, which is the context length. The work is bounded by
+  // `max_tokens`, however long the text is.
+  std::vector<int32_t> encode(std::string_view text, size_t max_tokens) const;
+
+  // The token's real bytes, which need not be whole characters. Empty for an id that the tokenizer lacks.
+  std::string_view bytes(int32_t token) const;
+  bool is_special(int32_t token) const;
+
+  // One more than the highest id. A model's vocabulary may be larger.
+  size_t size() const;
+  // The `eos_token` of tokenizer_config.json.
+  std::optional<int32_t> eos_token() const;
+
+ private:
+  struct Parts;
+  explicit Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace dyn
