@@ -1,0 +1,51 @@
+#include "daemon/device/cpu/arena.h"
+
+#include <hwy/base.h>
+#include <sys/mman.h>
+
+#include "daemon/base/error.h"
+#include "daemon/base/mapping.h"
+
+namespace dyn {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+constexpr int kMadviseCollapse = 25;  // since Linux 6.1, and not yet in every libc's headers
+
+}  // namespace
+
+Arena::Arena(const char* name, size_t bytes)
+    : bytes_(hwy::RoundUpTo(bytes, kHugePage)), fd_(create_memfd(name, bytes_)) {
+  void* reserved = mmap(nullptr, bytes_ + kHugePage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  start_ = reinterpret_cast<std::byte*>(hwy::RoundUpTo(reinterpret_cast<uintptr_t>(reserved), kHugePage));
+  if (reserved == MAP_FAILED ||
+      mmap(start_, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd_.get(), 0) == MAP_FAILED) {
+    throw system_error(fmt::format("map {} bytes for {}", bytes_, name));
+  }
+  addresses_ = {static_cast<std::byte*>(reserved), bytes_ + kHugePage};
+}
+
+Arena::~Arena() { munmap(addresses_.data(), addresses_.size()); }
+
+// Most hosts ignore MADV_HUGEPAGE on a memfd, but collapse a range that has one small page. Where that fails too, the
+// small pages still work.
+void Arena::use(size_t end, ThreadPool& threads) {
+  if (end <= used_) return;
+  invariant(end <= bytes_, "an arena is used past its end");
+  const size_t first_page = hwy::DivCeil(used_, kHugePage);
+  threads.run(hwy::DivCeil(end, kHugePage) - first_page, [&](uint32_t page) {
+    std::byte* address = start_ + (first_page + page) * kHugePage;
+    *address = std::byte{0};
+    madvise(address, kHugePage, kMadviseCollapse);
+  });
+  used_ = end;
+}
+
+size_t Arena::append(size_t bytes, ThreadPool& threads) {
+  const size_t offset = hwy::RoundUpTo(used_, 64);
+  if (offset + bytes > bytes_) throw Error("{} more bytes do not fit an arena of {}", bytes, bytes_);
+  use(offset + bytes, threads);
+  return offset;
+}
+
+}  // namespace dyn

@@ -1,0 +1,249 @@
+// Causal attention over the paged cache, a span of positions at a time.
+//
+// A task is one KV head for a group of rows, so the head is read once for all the queries that use it. A query folds
+// the same spans in the same order whatever its group: sharing a prefix shares only the loads.
+#if defined(DYN_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef DYN_ATTENTION_INL_H
+#undef DYN_ATTENTION_INL_H
+#else
+#define DYN_ATTENTION_INL_H
+#endif
+
+#include <limits>
+#include <numbers>
+
+#include "daemon/device/cpu/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace dyn::HWY_NAMESPACE {
+
+constexpr float kNoScore = -std::numeric_limits<float>::infinity();
+
+// The KV tiles of one head in one span. Past the row that it was found for, it repeats that row's tile.
+using Span = std::array<const Pair*, kSpanTokens / kKvTileTokens>;
+
+inline Span find_span(const Heads& heads, uint32_t head, const Row& row, uint32_t index) {
+  Span span;
+  const uint32_t first = index * span.size(), last = row.position / kKvTileTokens;
+  for (uint32_t i = 0; i < span.size(); ++i) {
+    span[i] = first + i > last ? span[i - 1] : heads.kv.tile(row.sequence->blocks[heads.layer_group], head, first + i);
+  }
+  return span;
+}
+
+// The first `tokens` of a span. Blocks are scattered, so whatever a kernel reads of `span` it prefetches of `next`.
+struct Reading {
+  const Span &span, &next;
+  uint32_t tokens, width;  // the width is the padded head_dim
+};
+
+template <uint32_t kRows>
+struct ScoreKeys {
+  static void run(const Input* queries, const Reading& reading, float* scores) {
+    for (uint32_t token = 0; token < reading.tokens; token += kPanel) {
+      const uint32_t left_tile = token / kKvTileTokens, right_tile = (token + kLanes) / kKvTileTokens;
+      const Pair* left = reading.span[left_tile] + token % kKvTileTokens;
+      const Pair* right = reading.span[right_tile] + (token + kLanes) % kKvTileTokens;
+      const Pair *next_left = reading.next[left_tile], *next_right = reading.next[right_tile];
+      Tile<kRows> tile;
+      tile.clear();
+      size_t offset = 0;
+      for (uint32_t chunk = 0; chunk < reading.width / kChunk; ++chunk) {
+#pragma GCC unroll 2
+        for (uint32_t at = 0; at < kChunk; at += 2, offset += kKvTileTokens) {
+          prefetch(next_left + offset);
+          if constexpr (kPanel > kKvTileTokens) prefetch(next_right + offset);
+          tile.add(queries + chunk * kChunkInputs + at, left + offset, right + offset);
+        }
+      }
+      tile.store(scores + token, kSpanTokens);
+    }
+  }
+};
+
+// sums = sums * decay + weights * V
+template <uint32_t kRows>
+struct WeighValues {
+  static void run(const Input* weights, const Reading& reading, const float* decay, float* sums) {
+    const size_t width = reading.width;
+    for (uint32_t dim = 0; dim < width; dim += kPanel) {
+      Tile<kRows> tile;
+      tile.clear();
+      for (uint32_t token = 0; token < reading.tokens; token += kKvTileTokens) {
+        const size_t offset = width * kKvTileTokens / 2 + dim;
+        const Pair* values = reading.span[token / kKvTileTokens] + offset;
+        const Pair* next = reading.next[token / kKvTileTokens] + offset;
+        const Input* inputs = weights + token / kChunk * kChunkInputs + token % kChunk;
+        const Input* end = inputs + std::min(kKvTileTokens, reading.tokens - token);
+        for (; inputs < end; inputs += 2, values += width, next += width) {
+          prefetch(next);
+          if constexpr (kPanel * sizeof(Pair) > 64) prefetch(next + kLanes);
+          tile.add(inputs, values, values + kLanes);
+        }
+      }
+#pragma GCC unroll 12
+      for (uint32_t row = 0; row < kRows; ++row) {
+        const float* old = sums + row * width + dim;
+        tile.left[row] = hn::MulAdd(hn::Load(df, old), hn::Set(df, decay[row]), tile.left[row]);
+        tile.right[row] = hn::MulAdd(hn::Load(df, old + kLanes), hn::Set(df, decay[row]), tile.right[row]);
+      }
+      tile.store(sums + dim, width);
+    }
+  }
+};
+
+class AttentionTask {
+ public:
+  AttentionTask(const Attention& attention, uint32_t task)
+      : attention_(attention),
+        heads_(attention.heads),
+        task_(task),
+        head_(task / attention.groups.size()),
+        group_(attention.groups[task % attention.groups.size()]),
+        rows_(attention.rows.subspan(group_.first, group_.count)),
+        row_queries_(heads_.shape.q_heads / heads_.shape.kv_heads),
+        width_(padded(heads_.shape.head_dim)) {}
+
+  void run() {
+    const uint32_t queries = rows_.size() * row_queries_;
+    std::fill_n(greatest_, queries, kNoScore);
+    std::fill_n(totals_, queries * kLanes, 0.0f);
+    std::fill_n(sums_, queries * width_, 0.0f);
+
+    Part part{0, group_.count, 0, group_.shared_spans};
+    if (group_.shared_spans == 0) part = own_part(0);
+    Span span = first_span(part);
+    for (uint32_t row = group_.shared_spans == 0 ? part.end_row : 0; row < rows_.size(); row = part.end_row) {
+      const Part next = own_part(row);
+      attend(part, span, first_span(next));
+      part = next;
+    }
+    attend(part, span, next_task_span());
+    for (uint32_t query = 0; query < queries; ++query) finish(query);
+  }
+
+ private:
+  // Rows that read the same spans.
+  struct Part {
+    uint32_t first_row, end_row, first_span, end_span;
+  };
+
+  // What the rows of one sequence do not share with the others.
+  Part own_part(uint32_t first_row) const {
+    uint32_t end = first_row + 1;
+    while (end < rows_.size() && rows_[end].sequence == rows_[first_row].sequence) ++end;
+    return {first_row, end, group_.shared_spans, rows_[end - 1].position / kSpanTokens + 1};
+  }
+
+  Span first_span(const Part& part) const { return find_span(heads_, head_, rows_[part.end_row - 1], part.first_span); }
+
+  // The thread's next task is most likely the following one.
+  Span next_task_span() const {
+    const uint32_t task = (task_ + 1) % attention_.tasks(), groups = attention_.groups.size();
+    return find_span(heads_, task / groups, attention_.rows[attention_.groups[task % groups].first], 0);
+  }
+
+  // `span` is the part's first on entry, and `after` on return.
+  void attend(const Part& part, Span& span, const Span& after) {
+    const uint32_t first_query = part.first_row * row_queries_, end_query = part.end_row * row_queries_;
+    const Operand operand{queries_, width_};
+    for (uint32_t query = first_query; query < end_query; ++query) {
+      const float* values = heads_.qkv.row(rows_[query / row_queries_].index) + column(query);
+      for (uint32_t at = 0; at < width_; at += kLanes) {
+        store_inputs(load_within(values, at, heads_.shape.head_dim), input_at(operand, query - first_query, at));
+      }
+    }
+    for (uint32_t index = part.first_span; index < part.end_span; ++index) {
+      const Span next = index + 1 < part.end_span ? find_span(heads_, head_, rows_[part.end_row - 1], index + 1) : after;
+      for (uint32_t query = first_query; query < end_query; query += kTileRows) {
+        fold(input_at(operand, query - first_query, 0), query, std::min(kTileRows, end_query - query), index, span,
+             query == first_query ? next : span);
+      }
+      span = next;
+    }
+  }
+
+  // Folds one span into the running softmax of one tile of queries.
+  void fold(const Input* operand, uint32_t first_query, uint32_t queries, uint32_t index, const Span& span,
+            const Span& next) {
+    const Reading reading{span, next, visible_tokens(first_query + queries - 1, index), width_};
+    for_rows<ScoreKeys>(queries)(operand, reading, scores_);
+
+    const uint32_t tokens = hwy::RoundUpTo(reading.tokens, kPanel);
+    const float scale = attention_.scale * std::numbers::log2e_v<float>;
+    HWY_ALIGN float decay[16] = {};
+    for (uint32_t i = 0; i < queries; ++i) {
+      float* scores = scores_ + i * kSpanTokens;
+      std::fill(scores + visible_tokens(first_query + i, index), scores + tokens, kNoScore);
+      Vec top = hn::Set(df, kNoScore);
+      for (uint32_t at = 0; at < tokens; at += kPanel) {
+        top = hn::Max(top, hn::Max(hn::Load(df, scores + at), hn::Load(df, scores + at + kLanes)));
+      }
+      float& greatest = greatest_[first_query + i];
+      const float before = std::exchange(greatest, std::max(greatest, hn::ReduceMax(df, top) * scale));
+      decay[i] = before - greatest;
+    }
+    for (uint32_t at = 0; at < queries; at += kLanes) hn::Store(exp2(hn::Load(df, decay + at)), df, decay + at);
+
+    for (uint32_t i = 0; i < queries; ++i) {
+      const float* scores = scores_ + i * kSpanTokens;
+      const Vec greatest = hn::Set(df, greatest_[first_query + i]);
+      float* totals = totals_ + (first_query + i) * kLanes;
+      Vec total = hn::Mul(hn::Load(df, totals), hn::Set(df, decay[i]));
+      for (uint32_t at = 0; at < tokens; at += kPanel) {
+        const Vec first = exp2(hn::MulSub(hn::Load(df, scores + at), hn::Set(df, scale), greatest));
+        const Vec second = exp2(hn::MulSub(hn::Load(df, scores + at + kLanes), hn::Set(df, scale), greatest));
+        total = hn::Add(total, hn::Add(first, second));
+        store_inputs(first, second, weights_ + at / kChunk * kChunkInputs + i * kChunk + at % kChunk);
+      }
+      hn::Store(total, df, totals);
+    }
+    for_rows<WeighValues>(queries)(weights_, reading, decay, sums_ + first_query * width_);
+  }
+
+  uint32_t visible_tokens(uint32_t query, uint32_t span_index) const {
+    const uint32_t end = rows_[query / row_queries_].position + 1, start = span_index * kSpanTokens;
+    return std::clamp(end, start, start + kSpanTokens) - start;
+  }
+
+  // Where a query starts in its row, both of q and of the output.
+  uint32_t column(uint32_t query) const { return (head_ * row_queries_ + query % row_queries_) * heads_.shape.head_dim; }
+
+  void finish(uint32_t query) {
+    const uint32_t row = group_.first + query / row_queries_, start = column(query), head_dim = heads_.shape.head_dim;
+    const float* sums = sums_ + query * width_;
+    const float scale = 1 / hn::ReduceSum(df, hn::Load(df, totals_ + query * kLanes));
+    if (head_dim % kLanes == 0) {
+      for (uint32_t at = 0; at < head_dim; at += kLanes) {
+        store_inputs(hn::Mul(hn::Load(df, sums + at), hn::Set(df, scale)), input_at(attention_.out, row, start + at));
+      }
+      return;
+    }
+    for (uint32_t at = 0; at < head_dim; ++at) {
+      *input_at(attention_.out, row, start + at) = hwy::ConvertScalarTo<Input>(sums[at] * scale);
+    }
+  }
+
+  const Attention& attention_;
+  const Heads& heads_;
+  const uint32_t task_, head_;
+  const RowGroup group_;
+  const std::span<const Row> rows_;
+  const uint32_t row_queries_, width_;
+
+  // For each query, in units of log2: its greatest score so far, its weights' total by lane, and their sum of values.
+  float greatest_[kMaxTaskQueries];
+  HWY_ALIGN float totals_[kMaxTaskQueries * kLanes];
+  HWY_ALIGN float sums_[kMaxTaskQueries * kMaxHeadDim];
+
+  HWY_ALIGN Input queries_[(kMaxTaskQueries + kTileRows) * kMaxHeadDim];
+  HWY_ALIGN float scores_[kTileRows * kSpanTokens];
+  HWY_ALIGN Input weights_[kTileRows * kSpanTokens];
+};
+
+inline void attend(const Attention& attention, uint32_t task) { AttentionTask(attention, task).run(); }
+
+}  // namespace dyn::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,296 @@
+#include "daemon/device/cpu/cpu_device.h"
+
+#include <hwy/base.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+#include "daemon/base/error.h"
+#include "daemon/device/cpu/arena.h"
+#include "daemon/device/cpu/attention_plan.h"
+#include "daemon/device/cpu/host_limits.h"
+#include "daemon/device/cpu/kernels.h"
+#include "daemon/device/cpu/packing.h"
+#include "daemon/device/cpu/thread_pool.h"
+
+namespace dyn {
+namespace {
+
+// Products are at their peak well below this, and a larger step only lengthens the gaps in running streams.
+constexpr uint32_t kDefaultStepRows = 512;
+constexpr size_t kLogitsBytes = size_t{48} << 20;
+constexpr uint32_t kTaskRows = 8;     // of the work that goes row by row
+constexpr uint32_t kTaskTiles = 12;  // of a product
+constexpr size_t kMiB = size_t{1} << 20;
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(uint32_t threads) : threads_(threads != 0 ? threads : read_host_limits().threads) {}
+
+  std::string describe() const override {
+    return fmt::format("{}, {} thread{}", kernels_.name, threads_.threads(), threads_.threads() == 1 ? "" : "s");
+  }
+
+  StepLimits reserve(const Shape& shape, size_t weight_bytes, StepLimits wanted) override {
+    if (shape.head_dim % 2 != 0 || shape.head_dim > kMaxHeadDim) {
+      throw Error("the CPU needs an even head_dim of at most {}, not {}", kMaxHeadDim, shape.head_dim);
+    }
+    if (shape.q_heads % shape.kv_heads != 0 || shape.q_heads / shape.kv_heads > kMaxTaskQueries) {
+      throw Error("the CPU needs 1 to {} query heads for each KV head, not {} for {}", kMaxTaskQueries, shape.q_heads,
+                  shape.kv_heads);
+    }
+    if (const size_t available = read_host_limits().available_bytes; weight_bytes > available) {
+      throw Error("the weights need {} MiB, and {} MiB of memory are available", weight_bytes / kMiB, available / kMiB);
+    }
+    shape_ = shape;
+    weights_.emplace("dyn-weights", 2 * weight_bytes + 1024 * kMiB);  // room for padding costs only addresses
+
+    StepLimits limits = wanted;
+    if (limits.rows == 0) limits.rows = kDefaultStepRows;
+    const uint32_t logits_rows = std::max<size_t>(kLogitsBytes / (shape.vocabulary * sizeof(float)), 64);
+    limits.sequences = std::min(limits.sequences, limits.rows);
+    limits.outputs = std::min({limits.outputs, limits.rows, logits_rows});
+    create_registers(limits);
+    return limits;
+  }
+
+  Matrix load_matrix(Use use, std::span<const HostTensor> parts) override {
+    Matrix matrix{0, 0, static_cast<uint32_t>(parts[0].columns)};
+    for (const HostTensor& part : parts) matrix.outputs += part.rows;
+    const Panels layout = panels(matrix, use);
+    matrix.offset = weights_->append(size_t{layout.count} * kernels_.lanes * layout.inputs * sizeof(Pair), threads_);
+    Pair* to = weights_->at<Pair>(matrix.offset);
+    threads_.run(layout.count, [&](uint32_t panel) { pack_panel(use, parts, kernels_.lanes, panel, to); });
+    return matrix;
+  }
+
+  Vector load_vector(const HostTensor& tensor) override {
+    const uint32_t size = tensor.rows * tensor.columns;
+    const Vector vector{weights_->append(size * sizeof(float), threads_), size};
+    convert_vector(tensor, weights_->at<float>(vector.offset));
+    return vector;
+  }
+
+  uint32_t create_kv(KvLayout layout, uint32_t blocks) override {
+    if (layout.block_tokens == 0 || layout.block_tokens % kKvTileTokens != 0) {
+      throw Error("the CPU needs a block size that is a multiple of {}, not {}", kKvTileTokens, layout.block_tokens);
+    }
+    block_tokens_ = layout.block_tokens;
+    layer_bytes_ = size_t{shape_.kv_heads} * padded(shape_.head_dim) * block_tokens_ * sizeof(Pair);
+    // An odd number of pages, or one head's tiles would all fall in the same few sets of the L2 cache.
+    block_bytes_ = (hwy::DivCeil(layer_bytes_ * layout.layers, size_t{4096}) | 1) * 4096;
+
+    const HostLimits host = read_host_limits();
+    if (blocks == 0) blocks = std::clamp<size_t>(host.available_bytes / 2 / block_bytes_, 1, INT32_MAX / block_tokens_);
+    if (blocks * block_bytes_ > host.memory_bytes) {
+      throw Error("a KV cache of {} tokens needs {} MiB, and there are {} MiB of memory",
+                  size_t{blocks} * block_tokens_, blocks * block_bytes_ / kMiB, host.memory_bytes / kMiB);
+    }
+    kv_.emplace("dyn-kv", blocks * block_bytes_);
+    return blocks;
+  }
+
+  void begin(const Batch& batch) override {
+    batch_ = batch;
+    rows_.clear();
+    kv_tile_starts_.clear();
+    BlockId last_block = 0;
+    for (const Sequence& sequence : batch.sequences) {
+      for (uint32_t position = sequence.position; position < sequence.position + sequence.rows; ++position) {
+        if (position == sequence.position || position % kKvTileTokens == 0) {
+          kv_tile_starts_.push_back(rows_.size());
+          for (const std::span<const BlockId> blocks : sequence.blocks) {
+            if (!blocks.empty()) last_block = std::max(last_block, blocks[position / block_tokens_]);
+          }
+        }
+        rows_.push_back({static_cast<uint32_t>(rows_.size()), position, &sequence});
+      }
+    }
+    kv_tile_starts_.push_back(rows_.size());
+    kv_->use((last_block + 1) * block_bytes_, threads_);
+    turned_by_.reset();
+    plan_attention();
+  }
+
+  void embed(const Matrix& table) override {
+    const std::vector<Choice>& before = choices_[(steps_sampled_ - 1) % choices_.size()];
+    for_each_row([&](uint32_t row) {
+      const Token token = batch_.tokens[row];
+      const Token id = token >= 0 ? token : std::max(before[pending_index(token)].token, 0);
+      unpack_row(panels(table, Use::kPlain), kernels_.lanes, id, residual_.row(row));
+    });
+  }
+
+  void project_qkv(const Norm& norm, const Matrix& weights, const Rope& rope, KvLayer layer) override {
+    multiply(normalize(norm), panels(weights, Use::kQkv), Product::Then::kStore, qkv_);
+    if (turned_by_ != rope.frequencies.offset) compute_turns(rope);
+    const Heads layer_heads = heads(layer);
+    threads_.run(kv_tile_starts_.size() - 1, [&](uint32_t tile) {
+      for (uint32_t row = kv_tile_starts_[tile]; row < kv_tile_starts_[tile + 1]; ++row) {
+        kernels_.append_kv(layer_heads, rows_[row], turns_.row(row));
+      }
+    });
+  }
+
+  void attend(KvLayer layer, float scale, Rows rows) override {
+    if (rows == Rows::kOutputs) keep_output_rows();
+    const Attention attention{heads(layer), scale, rows_, groups_, attended_};
+    threads_.run(attention.tasks(), [&](uint32_t task) { kernels_.attend(attention, task); });
+    update_ = attended_;
+  }
+
+  void project_gated(const Norm& norm, const Matrix& weights) override {
+    multiply(normalize(norm), panels(weights, Use::kGated), Product::Then::kGate, {});
+    update_ = gated_;
+  }
+
+  void project_residual(const Matrix& weights) override {
+    multiply(update_, panels(weights, Use::kPlain), Product::Then::kAdd, residual_);
+  }
+
+  void project_logits(const Norm& norm, const Matrix& weights) override {
+    multiply(normalize(norm), panels(weights, Use::kPlain), Product::Then::kStore, logits_);
+  }
+
+  void sample(std::span<const Draw> draws) override {
+    std::vector<Choice>& choices = choices_[steps_sampled_++ % choices_.size()];
+    choices.resize(draws.size());
+    const uint32_t tasks = std::min<uint32_t>(draws.size(), threads_.threads());
+    threads_.run(tasks, [&](uint32_t task) {
+      for (uint32_t row = task; row < draws.size(); row += tasks) {
+        choices[row] = kernels_.choose({logits_.row(row), shape_.vocabulary}, draws[row], sampler_scratch_.row(task));
+      }
+    });
+  }
+
+  std::span<const Choice> collect() override { return choices_[steps_collected_++ % choices_.size()]; }
+
+ private:
+  // Each register is an arena of its own, which takes memory only for the rows that steps have had.
+  void create_registers(StepLimits limits) {
+    const auto floats = [&](uint32_t rows, uint32_t width) {
+      const size_t stride = padded(width) | kChunk;  // not a multiple of the page, for the L1 cache's sake
+      return Floats{allocate<float>(rows * stride * sizeof(float)), stride};
+    };
+    const auto operand = [&](uint32_t width) {
+      const size_t rows = hwy::RoundUpTo(limits.rows, kernels_.tile_rows);
+      return Operand{allocate<void>(rows * padded(width) * kernels_.operand_bytes), padded(width)};
+    };
+    residual_ = floats(limits.rows, shape_.hidden);
+    qkv_ = floats(limits.rows, (shape_.q_heads + 2 * shape_.kv_heads) * shape_.head_dim);
+    turns_ = floats(limits.rows, shape_.head_dim);
+    logits_ = floats(limits.outputs, shape_.vocabulary);
+    sampler_scratch_ = floats(threads_.threads(), shape_.vocabulary);
+    normed_ = operand(shape_.hidden);
+    attended_ = operand(shape_.q_heads * shape_.head_dim);
+    gated_ = operand(shape_.mlp);
+
+    rows_.reserve(limits.rows);
+    groups_.reserve(limits.rows);
+    kv_tile_starts_.reserve(limits.rows + 1);
+    for (std::vector<Choice>& choices : choices_) choices.reserve(limits.outputs);
+  }
+
+  template <typename T>
+  T* allocate(size_t bytes) {
+    return registers_.emplace_back(std::make_unique<Arena>("dyn-register", bytes))->template at<T>(0);
+  }
+
+  template <typename Work>
+  void for_each_row(const Work& work) {
+    const uint32_t rows = rows_.size();
+    threads_.run(hwy::DivCeil(rows, kTaskRows), [&](uint32_t task) {
+      for (uint32_t row = task * kTaskRows; row < std::min(rows, (task + 1) * kTaskRows); ++row) work(row);
+    });
+  }
+
+  std::span<const float> values(const Vector& vector) const { return {weights_->at<float>(vector.offset), vector.size}; }
+
+  Panels panels(const Matrix& matrix, Use use) const {
+    return {weights_->at<Pair>(matrix.offset), count_panels(use, matrix.outputs, kernels_.lanes), padded(matrix.inputs)};
+  }
+
+  Heads heads(KvLayer layer) const {
+    const KvView view{kv_->at<Pair>(layer.index * layer_bytes_), block_bytes_ / sizeof(Pair),
+                      block_tokens_ / kKvTileTokens, shape_.head_dim};
+    return {shape_, qkv_, view, layer.group};
+  }
+
+  Operand normalize(const Norm& norm) {
+    for_each_row(
+        [&](uint32_t row) { kernels_.normalize(residual_.row(row), values(norm.gain), norm.epsilon, normed_, row); });
+    return normed_;
+  }
+
+  void multiply(Operand in, Panels weights, Product::Then then, Floats out) {
+    const Product product{in, static_cast<uint32_t>(rows_.size()), weights, then, out, gated_};
+    const uint32_t tiles = hwy::DivCeil(product.rows, kernels_.tile_rows), cuts = hwy::DivCeil(tiles, kTaskTiles);
+    threads_.run(weights.count * cuts, [&](uint32_t task) {
+      const uint32_t cut = task % cuts;
+      kernels_.multiply(product, task / cuts, tiles * cut / cuts, tiles * (cut + 1) / cuts);
+    });
+  }
+
+  void compute_turns(const Rope& rope) {
+    const std::span<const float> frequencies = values(rope.frequencies);
+    for_each_row([&](uint32_t row) {
+      float* turns = turns_.row(row);
+      for (size_t i = 0; i < frequencies.size(); ++i) {
+        const float angle = static_cast<float>(rows_[row].position) * frequencies[i];
+        turns[i] = std::cos(angle);
+        turns[i + frequencies.size()] = std::sin(angle);
+      }
+    });
+    turned_by_ = rope.frequencies.offset;
+  }
+
+  void plan_attention() {
+    const uint32_t row_queries = shape_.q_heads / shape_.kv_heads;
+    const uint32_t fitting = kMaxTaskQueries / row_queries;
+    const uint32_t whole_tiles = std::min(kernels_.tile_rows / std::gcd(kernels_.tile_rows, row_queries), fitting);
+    const GroupSize size{whole_tiles, fitting / whole_tiles * whole_tiles,
+                         hwy::DivCeil(4 * threads_.threads(), shape_.kv_heads)};
+    group_rows(batch_, rows_, block_tokens_, size, groups_);
+  }
+
+  // q stays where it is: attention finds it by Row::index.
+  void keep_output_rows() {
+    for (uint32_t output = 0; output < batch_.output_rows.size(); ++output) {
+      const uint32_t row = batch_.output_rows[output];
+      if (row != output) std::copy_n(residual_.row(row), shape_.hidden, residual_.row(output));
+      rows_[output] = rows_[row];
+    }
+    rows_.resize(batch_.output_rows.size());
+    plan_attention();
+  }
+
+  const Kernels& kernels_ = chosen_kernels();
+  ThreadPool threads_;
+  Shape shape_{};
+  std::optional<Arena> weights_, kv_;
+  uint32_t block_tokens_ = 0;
+  size_t layer_bytes_ = 0, block_bytes_ = 0;
+
+  std::vector<std::unique_ptr<Arena>> registers_;
+  Floats residual_{}, qkv_{}, turns_{}, logits_{}, sampler_scratch_{};
+  Operand normed_{}, attended_{}, gated_{};
+  Operand update_{};  // one of the last two
+
+  Batch batch_;
+  std::vector<Row> rows_;  // those that the registers hold
+  std::vector<RowGroup> groups_;
+  std::vector<uint32_t> kv_tile_starts_;  // the rows that begin a sequence or a KV tile, and then the number of rows
+  std::optional<size_t> turned_by_;       // the frequencies that turns_ was computed from, in this step
+  std::array<std::vector<Choice>, kMaxStepsInFlight> choices_;
+  uint64_t steps_sampled_ = 0, steps_collected_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_cpu_device(uint32_t threads) { return std::make_unique<CpuDevice>(threads); }
+
+}  // namespace dyn

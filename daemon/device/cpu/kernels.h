@@ -1,0 +1,122 @@
+// The CPU kernels of one instruction set, and the layouts that they share with the device.
+//
+// Every product, attention's two among them, is built from one register tile (tile-inl.h): some rows of an operand
+// times two vectors of BF16 pairs. Each output is one lane's sum, taken in the order of its inputs, so the tile's height,
+// the row's place in it and the thread that runs it cannot change a bit of the result.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "daemon/device/device.h"
+
+namespace dyn {
+
+// Two BF16 values that are neighbours along a product's sum, the earlier in the low half.
+using Pair = uint32_t;
+
+// Every width is padded with zeros to whole chunks.
+constexpr uint32_t kChunk = 32;
+constexpr uint32_t padded(uint32_t width) { return (width + kChunk - 1) / kChunk * kChunk; }
+
+constexpr uint32_t kMaxHeadDim = 256;
+constexpr uint32_t kKvTileTokens = 16;
+// Attention folds its sums at multiples of this position, in prefill and decode alike.
+constexpr uint32_t kSpanTokens = 256;
+// A query is one head of one row.
+constexpr uint32_t kMaxTaskQueries = 128;
+
+// Row-major float32.
+struct Floats {
+  float* data;
+  size_t stride;
+
+  float* row(size_t index) const { return data + index * stride; }
+};
+
+// A product's input, as [tile][chunk][row of the tile][kChunk], so that a tile reads it in one stream. It is BF16 where
+// the instruction set multiplies that, and float32 elsewhere.
+struct Operand {
+  void* data;
+  uint32_t width;  // padded
+};
+
+// A matrix, as [panel][pair of inputs][output of the panel]. A panel is two vectors wide. That of a gated matrix has a
+// vector of gates and a vector of their ups.
+struct Panels {
+  const Pair* data;
+  uint32_t count, inputs;  // inputs are padded
+};
+
+struct Product {
+  enum class Then { kStore, kAdd, kGate };
+
+  Operand in;
+  uint32_t rows;
+  Panels weights;
+  Then then;
+  Floats out;     // kStore and kAdd
+  Operand gated;  // kGate
+};
+
+// One layer's part of the KV pool. For each head, a block holds tiles of kKvTileTokens tokens: K as
+// [pair of dimensions][token], then V as [pair of tokens][dimension]. Both are then panels of a product as they stand.
+struct KvView {
+  Pair* data;
+  size_t block_pairs;
+  uint32_t block_tiles, head_dim;
+
+  size_t key_pairs() const { return size_t{padded(head_dim)} * kKvTileTokens / 2; }
+  Pair* tile(std::span<const BlockId> blocks, uint32_t head, uint32_t index) const {
+    return data + blocks[index / block_tiles] * block_pairs + (head * block_tiles + index % block_tiles) * 2 * key_pairs();
+  }
+};
+
+struct Row {
+  uint32_t index;  // in the batch
+  uint32_t position;
+  const Sequence* sequence;
+};
+
+// Neighbouring rows that attend together, one KV head at a time. Their first `shared_spans` are the same KV.
+struct RowGroup {
+  uint32_t first, count, shared_spans;
+};
+
+// What both the KV append and attention need of a layer.
+struct Heads {
+  Shape shape;
+  Floats qkv;
+  KvView kv;
+  uint32_t layer_group;
+};
+
+struct Attention {
+  Heads heads;
+  float scale;
+  std::span<const Row> rows;  // rows[i] goes to row i of `out`
+  std::span<const RowGroup> groups;
+  Operand out;
+
+  uint32_t tasks() const { return groups.size() * heads.shape.kv_heads; }
+};
+
+struct Kernels {
+  const char* name;
+  uint32_t lanes, tile_rows, operand_bytes;
+
+  void (*normalize)(const float* in, std::span<const float> gain, float epsilon, Operand out, uint32_t row);
+  // One panel times some tiles of rows.
+  void (*multiply)(const Product& product, uint32_t panel, uint32_t first_tile, uint32_t end_tile);
+  // Turns a row's q and k by `turns` (the cosines, then the sines) and stores its k and v. Rows of one KV tile must come
+  // in order, from one thread.
+  void (*append_kv)(const Heads& heads, const Row& row, const float* turns);
+  void (*attend)(const Attention& attention, uint32_t task);
+  // `logits` is followed by padding, and `scratch` is as long as both.
+  Choice (*choose)(std::span<float> logits, const Draw& draw, float* scratch);
+};
+
+const Kernels& chosen_kernels();
+
+}  // namespace dyn

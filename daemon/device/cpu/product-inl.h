@@ -1,0 +1,94 @@
+// Rows times a matrix: the norm that goes before, the product, and what follows it.
+#if defined(DYN_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef DYN_PRODUCT_INL_H
+#undef DYN_PRODUCT_INL_H
+#else
+#define DYN_PRODUCT_INL_H
+#endif
+
+#include <cmath>
+#include <numbers>
+
+#include "daemon/device/cpu/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace dyn::HWY_NAMESPACE {
+
+inline void normalize(const float* in, std::span<const float> gain, float epsilon, Operand out, uint32_t row) {
+  const uint32_t size = gain.size();
+  Vec squares = hn::Zero(df);
+  for (uint32_t at = 0; at < size; at += kLanes) {
+    const Vec value = load_within(in, at, size);
+    squares = hn::MulAdd(value, value, squares);
+  }
+  const Vec scale = hn::Set(df, 1 / std::sqrt(hn::ReduceSum(df, squares) / static_cast<float>(size) + epsilon));
+  for (uint32_t at = 0; at < size; at += kLanes) {
+    const Vec value = hn::Mul(load_within(in, at, size), scale);
+    store_inputs(hn::Mul(value, load_within(gain.data(), at, size)), input_at(out, row, at));
+  }
+}
+
+// Weights that a tile prefetches while it runs: `step` bytes further for each pair of inputs.
+struct Ahead {
+  const char* start;
+  size_t step;
+};
+
+template <uint32_t kRows>
+struct MultiplyTile {
+  static void run(const Input* inputs, const Pair* weights, uint32_t chunks, Ahead ahead, float* sums) {
+    Tile<kRows> tile;
+    tile.clear();
+    for (const Input* end = inputs + size_t{chunks} * kChunkInputs; inputs != end; inputs += kChunkInputs) {
+#pragma GCC unroll 2
+      for (uint32_t at = 0; at < kChunk; at += 2, weights += kPanel, ahead.start += ahead.step) {
+        prefetch(ahead.start);
+        if constexpr (kPanel * sizeof(Pair) > 64) prefetch(ahead.start + 64);
+        tile.add(inputs + at, weights, weights + kLanes);
+      }
+    }
+    tile.store(sums, kPanel);
+  }
+};
+
+HWY_INLINE Vec silu(Vec x) {
+  const Vec exponent = hn::Min(hn::Mul(x, hn::Set(df, -std::numbers::log2e_v<float>)), hn::Set(df, 100.0f));
+  return hn::Div(x, hn::Add(hn::Set(df, 1.0f), exp2(exponent)));
+}
+
+HWY_INLINE void finish_row(const Product& product, uint32_t panel, uint32_t row, const float* sums) {
+  Vec left = hn::Load(df, sums), right = hn::Load(df, sums + kLanes);
+  if (product.then == Product::Then::kGate) {
+    return store_inputs(hn::Mul(silu(left), right), input_at(product.gated, row, panel * kLanes));
+  }
+  float* out = product.out.row(row) + panel * kPanel;
+  if (product.then == Product::Then::kAdd) {
+    left = hn::Add(left, hn::Load(df, out));
+    right = hn::Add(right, hn::Load(df, out + kLanes));
+  }
+  hn::Store(left, df, out);
+  hn::Store(right, df, out + kLanes);
+}
+
+// The panel stays in the L2 cache while its tiles stream past. Between them they prefetch the next panel at an even
+// pace, so that memory works while they do; a lone tile just reads a little ahead of itself.
+inline void multiply(const Product& product, uint32_t panel, uint32_t first_tile, uint32_t end_tile) {
+  constexpr size_t kPairBytes = kPanel * sizeof(Pair), kLoneTileLead = 4096;
+  const uint32_t pairs = product.weights.inputs / 2, tiles = hwy::DivCeil(product.rows, kTileRows);
+  const Pair* weights = product.weights.data + size_t{panel} * pairs * kPanel;
+  const char* upcoming = reinterpret_cast<const char*>(weights) + (tiles == 1 ? kLoneTileLead : pairs * kPairBytes);
+  const size_t step = hwy::DivCeil(kPairBytes, size_t{tiles});
+
+  for (uint32_t tile = first_tile; tile < end_tile; ++tile) {
+    const uint32_t first_row = tile * kTileRows, rows = std::min(kTileRows, product.rows - first_row);
+    HWY_ALIGN float sums[kTileRows * kPanel];
+    for_rows<MultiplyTile>(rows)(input_at(product.in, first_row, 0), weights, product.weights.inputs / kChunk,
+                                 {upcoming + pairs * kPairBytes * tile / tiles, step}, sums);
+    for (uint32_t row = 0; row < rows; ++row) finish_row(product, panel, first_row + row, sums + row * kPanel);
+  }
+}
+
+}  // namespace dyn::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,95 @@
+#include "daemon/device/cpu/thread_pool.h"
+
+#include <hwy/cache_control.h>
+
+#include <chrono>
+
+#include "daemon/base/error.h"
+
+namespace dyn {
+namespace {
+
+// Longer than the gap between two steps, since waking takes about as long as one row's product.
+constexpr std::chrono::microseconds kSpinTime{500};
+
+// Spins for a few microseconds, and then offers the core to whatever else can run.
+template <typename Condition>
+bool spin_until(const Condition& holds) {
+  for (int i = 0; i < 256; ++i) {
+    if (holds()) return true;
+    hwy::Pause();
+  }
+  std::this_thread::yield();
+  return false;
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(uint32_t threads) {
+  if (threads == 0 || threads >= kOpen) throw Error("the CPU takes 1 to {} threads, not {}", kOpen - 1, threads);
+  shares_ = std::vector<Share>(threads);
+  try {
+    for (uint32_t thread = 1; thread < threads; ++thread) helpers_.emplace_back([this, thread] { serve(thread); });
+  } catch (const std::system_error& error) {
+    stop();
+    throw Error("cannot start {} threads: {}", threads, error.what());
+  }
+}
+
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  stopping_ = true;
+  state_ += kRound;
+  state_.notify_all();
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+void ThreadPool::run(uint32_t tasks, const void* work, Call call) {
+  if (tasks == 1) return call(work, 0);
+  work_ = work;
+  call_ = call;
+  for (uint64_t thread = 0; thread < threads(); ++thread) {
+    shares_[thread].next.store(tasks * thread / threads(), std::memory_order_relaxed);
+    shares_[thread].end = tasks * (thread + 1) / threads();
+  }
+  state_ += kRound + kOpen;
+  state_.notify_all();
+  take_tasks(0);
+  state_ -= kOpen;
+  while (!spin_until([this] { return state_ % kOpen == 0; })) {
+  }
+}
+
+void ThreadPool::serve(uint32_t thread) {
+  for (uint32_t round = 0; !stopping_;) {
+    uint32_t state = await_round(round);
+    while ((state & kOpen) != 0 && !state_.compare_exchange_weak(state, state + 1)) {
+    }
+    round = state / kRound;
+    if ((state & kOpen) == 0) continue;  // too late for this one
+    take_tasks(thread);
+    --state_;
+  }
+}
+
+uint32_t ThreadPool::await_round(uint32_t last_round) {
+  const auto sleep_at = std::chrono::steady_clock::now() + kSpinTime;
+  uint32_t state = 0;
+  while (!spin_until([&] { return (state = state_) / kRound != last_round; })) {
+    if (std::chrono::steady_clock::now() > sleep_at) state_.wait(state);
+  }
+  return state;
+}
+
+void ThreadPool::take_tasks(uint32_t thread) {
+  for (uint32_t i = 0; i < threads(); ++i) {
+    Share& share = shares_[(thread + i) % threads()];
+    while (share.next.load(std::memory_order_relaxed) < share.end) {
+      const uint32_t task = share.next.fetch_add(1, std::memory_order_relaxed);
+      if (task < share.end) call_(work_, task);
+    }
+  }
+}
+
+}  // namespace dyn
