@@ -1,0 +1,33 @@
+#include "tests/daemon/device/devices.h"
+
+#include "daemon/device/cpu/cpu_device.h"
+#include "daemon/device/cpu/instruction_sets.h"
+#include "daemon/device/cuda/loader.h"
+
+namespace dyn::test {
+
+constexpr const char* kCuda = "CUDA";
+
+std::vector<std::string> cpu_devices() { return instruction_sets(); }
+
+std::vector<std::string> all_devices() {
+  std::vector<std::string> devices = cpu_devices();
+  devices.emplace_back(kCuda);
+  return devices;
+}
+
+void DeviceTest::SetUp() {
+  if (!on_cuda()) return;
+  if (!has_nvidia_gpu()) GTEST_SKIP() << "this host has no NVIDIA GPU";
+  if (!std::filesystem::exists(DYN_CUDA_MODULE)) GTEST_SKIP() << "the CUDA module was not built";
+}
+
+bool DeviceTest::on_cuda() const { return GetParam() == kCuda; }
+
+std::unique_ptr<Device> DeviceTest::make_device(uint32_t cpu_threads) const {
+  if (on_cuda()) return make_cuda_device(DYN_CUDA_MODULE);
+  use_instruction_set(GetParam());
+  return make_cpu_device(cpu_threads);
+}
+
+}  // namespace dyn::test

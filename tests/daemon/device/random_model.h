@@ -1,0 +1,65 @@
+// A small transformer with seeded weights, any part of which can be left out to isolate the others.
+#pragma once
+
+#include <random>
+#include <vector>
+
+#include "daemon/device/device.h"
+#include "tests/daemon/device/step.h"
+#include "tests/daemon/device/tensor.h"
+
+namespace dyn::test {
+
+constexpr StepLimits kLimits{.rows = 320, .sequences = 64, .outputs = 128, .context_tokens = 4096};
+// In a poisoned model its embedding is NaN, and so is all that is computed from it.
+constexpr Token kPoisonToken = 50;
+
+struct ModelSpec {
+  Shape shape{.hidden = 64, .mlp = 96, .q_heads = 2, .kv_heads = 1, .head_dim = 64, .vocabulary = 128};
+  DataType type = DataType::kBf16;
+  uint32_t layers = 1;  // they take turns in the layer groups
+  bool attention = true, mlp = true, tied = false, poisoned = false;
+  uint32_t block_tokens = 16;
+  float epsilon = 0.002f;  // large enough to matter beside the embeddings
+  float sharpness = 2;     // the scores' deviation: a head picks out a few positions, so that a wrong one shows
+  double rope_theta = 10000;
+};
+
+class RandomModel {
+ public:
+  // Sets the device up.
+  RandomModel(Device& device, const ModelSpec& spec);
+
+  // A whole step, without collecting it.
+  void launch(const Step& step, std::span<const Draw> draws);
+  std::vector<Choice> collect();
+  std::vector<Choice> run(const Step& step, std::span<const Draw> draws);
+  // The likeliest token for each output, with its log-probability.
+  std::vector<Choice> run(const Step& step);
+  void prefill(const Request& request, uint32_t begin, uint32_t end);
+
+ private:
+  struct Layer {
+    Norm attention_norm, mlp_norm;
+    Matrix qkv, output, gated, down;
+  };
+
+  Values random_values(size_t count, double mean, double deviation);
+  Matrix load_matrix(Use use, std::initializer_list<uint32_t> part_rows, uint32_t inputs);
+  Matrix load_embedding();
+  Norm load_norm();
+  Rope load_rope();
+
+  Device& device_;
+  ModelSpec spec_;
+  StepLimits limits_;
+  std::mt19937 random_{3};
+  Matrix embedding_, head_;
+  Norm last_norm_;
+  Rope rope_;
+  std::vector<Layer> layers_;
+};
+
+std::vector<Draw> greedy_draws(const Step& step);
+
+}  // namespace dyn::test

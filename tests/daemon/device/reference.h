@@ -1,0 +1,69 @@
+// The forward operations of device.h in the plainest form, in double precision.
+#pragma once
+
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "daemon/device/device.h"
+#include "tests/daemon/device/tensor.h"
+
+namespace dyn::test {
+
+Values log_softmax(Values logits);
+
+// It makes no choices and takes no pending tokens: a test reads the last step's logits.
+class Reference final : public Device {
+ public:
+  enum class Rounding {
+    kNone,
+    kBf16,  // wherever a device may: each product's input, the outputs of the QKV and gated ones, and probabilities
+  };
+
+  explicit Reference(Rounding rounding) : rounding_(rounding) {}
+
+  const std::vector<Values>& logits() const { return logits_; }
+
+  std::string describe() const override { return "reference"; }
+  StepLimits reserve(const Shape& shape, size_t weight_bytes, StepLimits wanted) override;
+  Matrix load_matrix(Use use, std::span<const HostTensor> parts) override;
+  Vector load_vector(const HostTensor& tensor) override;
+  uint32_t create_kv(KvLayout layout, uint32_t blocks) override;
+
+  void begin(const Batch& batch) override;
+  void embed(const Matrix& table) override;
+  void project_qkv(const Norm& norm, const Matrix& weights, const Rope& rope, KvLayer layer) override;
+  void attend(KvLayer layer, float scale, Rows rows) override;
+  void project_gated(const Norm& norm, const Matrix& weights) override;
+  void project_residual(const Matrix& weights) override;
+  void project_logits(const Norm& norm, const Matrix& weights) override;
+  void sample(std::span<const Draw>) override {}
+  std::span<const Choice> collect() override { return {}; }
+
+ private:
+  struct Row {
+    Token token;
+    const Sequence* sequence;
+    uint32_t position;
+    Values residual, update;
+  };
+
+  double rounded(double value) const { return rounding_ == Rounding::kBf16 ? round_to_bf16(value) : value; }
+  Values rounded(Values values) const;
+  Values normalize(Values values, const Norm& norm) const;
+  Values multiply(const Values& values, const Matrix& weights) const;
+  // What project_qkv made for a position of the row's sequence: the heads of q, then k, then v.
+  Values& qkv(const Row& row, uint32_t position, KvLayer layer);
+  Values attend_row(const Row& row, KvLayer layer, float scale);
+
+  Rounding rounding_;
+  Shape shape_{};
+  uint32_t block_tokens_ = 0;
+  std::vector<Values> weights_;                                      // an offset is an index here
+  std::map<std::tuple<BlockId, uint32_t, uint32_t>, Values> cache_;  // by block, layer and place in the block
+  std::vector<Row> rows_;
+  std::span<const uint32_t> output_rows_;
+  std::vector<Values> logits_;
+};
+
+}  // namespace dyn::test
