@@ -1,0 +1,162 @@
+/* Every byte that crosses between dynd and a client or a worker: the handshake, the shared memory and the messages.
+ * docs/protocol.md explains them. Both ends are on one host, so numbers are in its byte order. */
+#ifndef DYN_PROTOCOL_H
+#define DYN_PROTOCOL_H
+
+#include <assert.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The socket -------------------------------------------------------------------------------------------------------*/
+
+#define DYN_SYSTEM_SOCKET "/run/dyn/dyn.sock"
+#define DYN_USER_SOCKET "/dyn/dyn.sock" /* under $XDG_RUNTIME_DIR */
+
+enum {
+  DYN_WIRE_MAGIC = 0x216e7964, /* "dyn!" */
+  DYN_WIRE_MAJOR = 1,
+  DYN_WIRE_FEATURES = 0 /* Optional parts of the protocol, one bit each. */
+};
+
+/* The first packet. It and the welcome keep these fields in every version, so that any two can tell that they differ.*/
+typedef struct dyn_wire_hello {
+  uint32_t magic;
+  uint32_t major;
+  uint64_t features;
+} dyn_wire_hello;
+
+/* dynd's answer. With DYN_OK it carries two descriptors: the half that dynd writes, then the peer's. */
+typedef struct dyn_wire_welcome {
+  dyn_wire_hello dynd; /* `features` are those that both have. */
+  int32_t status;
+  uint32_t ring_bytes; /* A power of two. */
+  char reason[232];    /* Of a refusal. */
+} dyn_wire_welcome;
+
+/* After the handshake a packet is a bell, of one byte, or a dyn_wire_cancel that could not wait for the ring. */
+
+/* Shared memory ----------------------------------------------------------------------------------------------------*/
+
+/* The start of the memory that one end writes. Its ring of bytes follows. Indices count bytes and never wrap. */
+typedef struct dyn_wire_half {
+  uint64_t written; /* to this half's ring */
+  uint8_t padding0[120];
+  uint64_t read; /* from the other half's ring */
+  uint8_t padding1[120];
+  uint64_t bell_at_written; /* Ring this end's bell when the other's `written` moves past this, */
+  uint64_t bell_at_read;    /* or its `read` past this. */
+  uint8_t padding2[112];
+} dyn_wire_half;
+
+/* Messages ---------------------------------------------------------------------------------------------------------*/
+
+/* A message is this header and then parts. A part is a 32-bit length and that many bytes, then 1 to 4 zeros up to a
+ * multiple of 4; or DYN_WIRE_ABSENT alone. A message may be longer than the ring. */
+typedef struct dyn_wire_header {
+  uint32_t type;
+  uint32_t bytes; /* of its parts */
+} dyn_wire_header;
+
+#define DYN_WIRE_ABSENT UINT32_MAX
+
+enum {
+  DYN_WIRE_MAX_REQUEST_BYTES = 16 << 20,
+  DYN_WIRE_MAX_MESSAGE_BYTES = 128 << 20 /* A byte of text may become a token of four. */
+};
+
+/* Each type, and its parts. */
+enum {
+  DYN_WIRE_REQUEST = 1, /* dyn_wire_request, model, tenant, tokens, text, stop tokens, each stop string, then the role,
+                           content and extra JSON of each chat message */
+  DYN_WIRE_CANCEL,      /* dyn_wire_cancel */
+  DYN_WIRE_EVENT,       /* dyn_wire_event, tokens, logprobs, text; in a last one also dyn_wire_result, error, stop */
+  DYN_WIRE_READY,       /* dyn_wire_ready, device, detail */
+  DYN_WIRE_REFUSAL,     /* reason */
+  DYN_WIRE_JOB,         /* dyn_wire_job, tokens, stop tokens */
+  DYN_WIRE_OUTPUT,      /* dyn_wire_output, tokens, logprobs, error */
+  DYN_WIRE_LOAD         /* dyn_worker_load */
+};
+
+typedef struct dyn_wire_request {
+  uint64_t tag;
+  uint64_t seed;
+  uint64_t bytes; /* Of the other parts. Past DYN_WIRE_MAX_REQUEST_BYTES they are left out. */
+  uint32_t slot;  /* The library's name for the request, which events echo. */
+  uint32_t op;
+  uint32_t flags;
+  int32_t priority;
+  int32_t max_tokens;
+  int32_t top_k;
+  float temperature;
+  float top_p;
+  uint32_t stop_count;
+  uint32_t message_count; /* or DYN_WIRE_ABSENT */
+} dyn_wire_request;
+
+typedef struct dyn_wire_cancel {
+  uint64_t tag;
+  uint64_t submitted; /* It applies to the connection's first so many requests. */
+} dyn_wire_cancel;
+
+typedef struct dyn_wire_event {
+  uint32_t slot;
+  uint8_t kind;
+  uint8_t finish;
+  uint16_t choice;
+} dyn_wire_event;
+
+typedef struct dyn_wire_result {
+  uint64_t id;
+  uint64_t queued_ns;
+  uint64_t first_token_ns;
+  uint64_t finished_ns;
+  int32_t status;
+  int32_t stop_token;
+  int32_t worker;
+  uint32_t prompt_tokens;
+  uint32_t cached_tokens;
+  uint32_t output_tokens;
+} dyn_wire_result;
+
+typedef struct dyn_wire_ready {
+  uint32_t capabilities;
+  uint32_t vocabulary;
+  uint32_t context_tokens;
+  uint32_t kv_blocks_total;
+  uint32_t block_tokens;
+} dyn_wire_ready;
+
+typedef struct dyn_wire_job {
+  uint64_t id;
+  int64_t rank;
+  uint64_t seed;
+  uint8_t cache_key[16];
+  uint32_t kind;
+  uint32_t prompt_tokens;
+  uint32_t max_tokens;
+  uint32_t flags;
+  float temperature;
+  float top_p;
+  uint32_t top_k;
+  uint32_t reserved;
+} dyn_wire_job;
+
+typedef struct dyn_wire_output {
+  uint64_t id;
+  uint32_t cached_tokens;
+  uint16_t kind;
+  uint16_t finish;
+} dyn_wire_output;
+
+/* A change to any of these is a new major version. None has hidden padding, which could leak memory. */
+static_assert(sizeof(dyn_wire_hello) == 16 && sizeof(dyn_wire_welcome) == 256, "handshake");
+static_assert(offsetof(dyn_wire_half, read) == 128 && offsetof(dyn_wire_half, bell_at_written) == 256 &&
+                  sizeof(dyn_wire_half) == 384,
+              "each index has a pair of cache lines, since processors fetch them in pairs");
+static_assert(sizeof(dyn_wire_header) == 8 && sizeof(dyn_wire_request) == 64 && sizeof(dyn_wire_cancel) == 16 &&
+                  sizeof(dyn_wire_event) == 8 && sizeof(dyn_wire_result) == 56,
+              "a client's messages");
+static_assert(sizeof(dyn_wire_ready) == 20 && sizeof(dyn_wire_job) == 72 && sizeof(dyn_wire_output) == 16,
+              "a worker's messages");
+
+#endif /* DYN_PROTOCOL_H */
