@@ -1,0 +1,107 @@
+#include "bindings/cli/json.h"
+
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "bindings/cli/fail.h"
+
+namespace dyn::cli {
+namespace {
+
+constexpr size_t kMaxExcerptBytes = 200;
+
+// Builds the value from nlohmann's parser. Its own builders cannot limit depth, or keep keys in order, in linear time.
+class Builder {
+ public:
+  Builder(std::string_view text, Json& root) : text_(text), root_(root) {}
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(int64_t value) { return add(value); }
+  bool number_unsigned(uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string&) { return add(value); }
+  bool string(std::string& value) { return add(std::move(value)); }
+  bool binary(Json::binary_t&) { return false; }
+  bool start_object(size_t) { return open(Json::object()); }
+  bool start_array(size_t) { return open(Json::array()); }
+  bool end_object() { return close(); }
+  bool end_array() { return close(); }
+
+  bool key(std::string& name) {
+    if (open_.size() == 1) field_ = name;
+    members().emplace_back(std::move(name), nullptr);
+    return true;
+  }
+
+  bool parse_error(size_t position, const std::string&, const Json::exception& error) {
+    const std::string_view rest = text_.substr(std::min(position - 1, text_.size()));
+    if (rest.starts_with("NaN") || rest.starts_with("Infinity")) refuse("JSON has no NaN or Infinity");
+    // "[id] parse error at ...: syntax error ... - <cause>; last read: <the input, of any length>"
+    std::string_view cause = error.what();
+    cause = cause.substr(0, std::min({cause.find("; last read"), cause.find(" parsing '"), cause.size()}));
+    const size_t dash = cause.find(" - ");
+    cause.remove_prefix(dash != std::string_view::npos ? dash + 3 : cause.find(' ') + 1);
+    refuse(fmt::format("{} at byte {}", cause, position));
+  }
+
+ private:
+  [[noreturn]] void refuse(std::string_view cause) const {
+    fail("invalid JSON{}: {}", field_.empty() ? "" : " in " + excerpt(field_), cause);
+  }
+
+  Json::object_t& members() { return open_.back()->get_ref<Json::object_t&>(); }
+
+  Json& place(Json value) {
+    if (open_.empty()) return root_ = std::move(value);
+    if (open_.back()->is_array()) return open_.back()->get_ref<Json::array_t&>().emplace_back(std::move(value));
+    return members().back().second = std::move(value);
+  }
+
+  bool add(Json value) {
+    place(std::move(value));
+    if (open_.size() == 1) field_.clear();
+    return true;
+  }
+
+  bool open(Json container) {
+    if (open_.size() == kMaxJsonDepth) refuse(fmt::format("nested deeper than the limit of {}", kMaxJsonDepth));
+    open_.push_back(&place(std::move(container)));
+    // Growing an ordered object copies its values, such as a long prompt.
+    if (open_.size() == 1 && root_.is_object()) members().reserve(16);
+    return true;
+  }
+
+  bool close() {
+    open_.pop_back();
+    if (open_.size() == 1) field_.clear();
+    return true;
+  }
+
+  std::string_view text_;
+  Json& root_;
+  std::vector<Json*> open_;
+  std::string field_;  // The top-level field whose value is being read.
+};
+
+}  // namespace
+
+Json parse_json_object(std::string_view text) {
+  // The parser would take a NUL for the end of the text.
+  if (text.find('\0') != std::string_view::npos)
+    fail("invalid JSON: it holds a NUL byte; save it as UTF-8, not UTF-16");
+  Json root;
+  Builder builder(text, root);
+  Json::sax_parse(text.begin(), text.end(), &builder);
+  if (!root.is_object()) fail("expected a JSON object, not {}", root.type_name());
+  return root;
+}
+
+std::string json_string(std::string_view text) {
+  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string excerpt(std::string_view text) {
+  return json_string(text.substr(0, kMaxExcerptBytes)) + (text.size() > kMaxExcerptBytes ? "..." : "");
+}
+
+}  // namespace dyn::cli

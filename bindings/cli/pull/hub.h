@@ -1,0 +1,52 @@
+// One model on the Hugging Face Hub or a mirror. Only /resolve/ is used, which every mirror serves.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "bindings/cli/file.h"
+
+namespace dyn::cli {
+
+class Transfer;
+
+// Its names are safe to use in a path.
+struct RemoteFile {
+  std::string name;
+  std::string commit;
+  std::string etag;
+  uint64_t bytes;
+};
+
+// A failure that another try may not meet.
+struct PassingFailure : std::runtime_error {
+  explicit PassingFailure(const std::string& cause, std::chrono::seconds retry_after = {})
+      : std::runtime_error(cause), retry_after(retry_after) {}
+  std::chrono::seconds retry_after;
+};
+
+class Hub {
+ public:
+  explicit Hub(std::string model);
+
+  // Nothing if the revision has no such file.
+  std::optional<RemoteFile> describe(const std::string& revision, const std::string& name) const;
+
+  // Appends what `partial` lacks, and tells `progress` how many bytes it holds.
+  void download(const RemoteFile& file, File& partial, const std::function<void(uint64_t)>& progress) const;
+
+ private:
+  std::string url(const std::string& revision, const std::string& name) const;
+  void prepare(Transfer& transfer) const;
+  void check(const Transfer& transfer, const std::string& revision, const std::string& name) const;
+
+  std::string model_;
+  std::string endpoint_;
+  std::string token_;
+};
+
+}  // namespace dyn::cli

@@ -1,0 +1,141 @@
+#include "bindings/cli/pull/pull.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "bindings/cli/fail.h"
+#include "bindings/cli/json.h"
+#include "bindings/cli/pull/download.h"
+#include "bindings/cli/pull/names.h"
+#include "bindings/cli/pull/retry.h"
+#include "bindings/cli/pull/settings.h"
+
+namespace dyn::cli {
+namespace {
+
+constexpr const char* kConfig = "config.json";
+constexpr const char* kTokenizer = "tokenizer.json";
+constexpr const char* kWeights = "model.safetensors";
+constexpr const char* kIndex = "model.safetensors.index.json";
+constexpr const char* kOptionalFiles[] = {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
+                                          "chat_template.jinja"};
+
+std::set<std::string> shards_of(const fs::path& index) {
+  std::set<std::string> shards;
+  try {
+    const Json json = parse_json_object(read_file(index));
+    for (const Json& shard : json.at("weight_map")) shards.insert(shard.get<std::string>());
+  } catch (const std::exception& error) {
+    fail("cannot read {}: {}", index.string(), error.what());
+  }
+  if (shards.empty()) fail("{} names no weights", index.string());
+  for (const std::string& shard : shards) {
+    if (!is_plain_name(shard) || !shard.ends_with(".safetensors")) {
+      fail("{} names {}, which is not a safetensors file beside it", kIndex, excerpt(shard));
+    }
+  }
+  return shards;
+}
+
+class Pull {
+ public:
+  explicit Pull(const PullOptions& options) : options_(options), cache_(options.model) {
+    if (!is_plain_path(options.revision)) fail("{} is not a branch, a tag or a commit", excerpt(options.revision));
+  }
+
+  fs::path run() {
+    const auto cached = options_.refresh ? std::nullopt : cache_.commit_of(options_.revision);
+    commit_ = cached && fs::exists(cache_.snapshot(*cached)) ? *cached : resolve();
+    require(kConfig);
+    require(kTokenizer);
+    // The weights come last, so a snapshot that has them and not the optional files was made by another program.
+    const bool was_usable = !hub_ && has_weights();
+    for (const char* name : kOptionalFiles) {
+      if (!was_usable || presence(name) != Presence::kUnknown) fetch(name);
+    }
+    fetch_weights();
+    if (was_usable) settle_unknown_files();
+    // Last, so that a broken refresh leaves the earlier snapshot in use.
+    cache_.set_commit(options_.revision, commit_);
+    return cache_.snapshot(commit_);
+  }
+
+ private:
+  Presence presence(const std::string& name) const {
+    return options_.refresh ? Presence::kUnknown : cache_.presence(commit_, name);
+  }
+
+  const Hub& hub(const std::string& wanted) {
+    if (hub_offline()) fail("{} of {} is needed from the Hub, but HF_HUB_OFFLINE is set", wanted, options_.model);
+    return hub_ ? *hub_ : hub_.emplace(options_.model);
+  }
+
+  std::optional<RemoteFile> describe(const std::string& revision, const std::string& name) {
+    return retry([&] { return hub(name).describe(revision, name); });
+  }
+
+  std::string resolve() {
+    const auto config = describe(options_.revision, kConfig);
+    if (!config) fail("{} was not found at revision {}, or has no {}", options_.model, options_.revision, kConfig);
+    return config->commit;
+  }
+
+  bool store(const std::string& name, const std::optional<RemoteFile>& file) {
+    if (file) {
+      download(hub(name), cache_, *file);
+    } else {
+      cache_.set_absent(commit_, name);
+    }
+    return file.has_value();
+  }
+
+  // Whether the model has this file. If so, it is now in the snapshot.
+  bool fetch(const std::string& name) {
+    const Presence known = presence(name);
+    if (known == Presence::kCached || known == Presence::kAbsent) return known == Presence::kCached;
+    return store(name, describe(commit_, name));
+  }
+
+  // It asks again for a file marked absent: one wrong 404 must not spoil the model for good.
+  void require(const std::string& name) {
+    if (presence(name) == Presence::kCached) return;
+    const auto file = describe(commit_, name);
+    if (!file) fail("{} has no {}, which dynd needs", options_.model, name);
+    store(name, file);
+  }
+
+  bool has_weights() const { return presence(kWeights) == Presence::kCached || presence(kIndex) == Presence::kCached; }
+
+  void fetch_weights() {
+    if (presence(kWeights) == Presence::kCached) return;
+    if (!fetch(kIndex)) return require(kWeights);
+    for (const std::string& shard : shards_of(cache_.snapshot(commit_) / kIndex)) require(shard);
+  }
+
+  // Another program may have left a snapshot without saying which optional files the model lacks. The Hub is asked
+  // once, and the model still starts if it cannot be.
+  void settle_unknown_files() {
+    for (const char* name : kOptionalFiles) {
+      if (hub_offline() || presence(name) != Presence::kUnknown) continue;
+      std::optional<RemoteFile> file;
+      try {
+        file = hub(name).describe(commit_, name);
+        if (!file) cache_.set_absent(commit_, name);
+      } catch (const std::runtime_error& error) {
+        return report(fmt::format("using the cached files, which may be incomplete: {}", error.what()));
+      }
+      if (file) store(name, file);
+    }
+  }
+
+  const PullOptions& options_;
+  Cache cache_;
+  std::optional<Hub> hub_;  // Made when first needed: a cached model reads no token and starts no libcurl.
+  std::string commit_;
+};
+
+}  // namespace
+
+std::string pull(const PullOptions& options) { return Pull(options).run(); }
+
+}  // namespace dyn::cli

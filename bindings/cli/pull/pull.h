@@ -1,0 +1,17 @@
+// `dyn pull`: the files of a model that dynd needs, in Hugging Face's cache.
+#pragma once
+
+#include <string>
+
+namespace dyn::cli {
+
+struct PullOptions {
+  std::string model;
+  std::string revision = "main";
+  bool refresh = false;
+};
+
+// Returns the snapshot's folder.
+std::string pull(const PullOptions& options);
+
+}  // namespace dyn::cli
