@@ -1,0 +1,80 @@
+#include "daemon/model/checkpoint.h"
+
+#include <algorithm>
+
+#include "daemon/base/error.h"
+#include "daemon/model/fields.h"
+
+namespace dyn {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+// The file itself may be a link to elsewhere, as all are in Hugging Face's cache.
+bool is_plain_file_name(std::string_view name) {
+  const auto is_special = [](unsigned char byte) { return byte == '/' || byte < ' '; };
+  return !name.empty() && name != "." && name != ".." && std::ranges::none_of(name, is_special);
+}
+
+[[noreturn]] void refuse_folder(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("pytorch_model") && name.ends_with(".bin")) {
+      throw Error("{} has only PyTorch .bin weights, which are not supported: convert them to safetensors",
+                  folder.string());
+    }
+  }
+  throw Error("{} has no weights: neither {} nor {} is there", folder.string(), kSingleFile, kIndexFile);
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
+  if (fs::exists(folder / kSingleFile)) {
+    files_.try_emplace(kSingleFile, folder / kSingleFile);
+  } else if (fs::exists(folder / kIndexFile)) {
+    open_shards(folder / kIndexFile);
+  } else {
+    refuse_folder(folder);
+  }
+}
+
+HostTensor Checkpoint::weight(const std::string& module, const std::vector<uint64_t>& shape) const {
+  const std::string name = module + ".weight";
+  const SafetensorsFile* file = file_with(name);
+  if (file == nullptr) throw Error("the checkpoint in {} lacks the tensor {}", folder_.string(), name);
+  if (file_with(module + ".bias") != nullptr) {
+    throw Error("the checkpoint in {} has {}.bias, and biases are not supported", folder_.string(), module);
+  }
+  return file->tensor(name, shape);
+}
+
+void Checkpoint::open_shards(const fs::path& index_path) {
+  const Json json = read_json_object(index_path);
+  const Fields index(json, index_path.string());
+  const Json* weight_map = index.find("weight_map");
+  if (weight_map == nullptr || !weight_map->is_object() || weight_map->empty()) {
+    index.refuse("weight_map", "an object that names each tensor's file");
+  }
+  for (const auto& [tensor, shard] : weight_map->items()) {
+    const std::string name = shard.is_string() ? shard.get<std::string>() : "";
+    if (!is_plain_file_name(name)) {
+      throw Error("{}: the shard {} is not the name of a file in that folder", index.source(), quote(shard));
+    }
+    index_[tensor] = &files_.try_emplace(name, folder_ / name).first->second;
+  }
+}
+
+const SafetensorsFile* Checkpoint::file_with(const std::string& tensor) const {
+  if (index_.empty()) {
+    const SafetensorsFile& only = files_.begin()->second;
+    return only.contains(tensor) ? &only : nullptr;
+  }
+  const auto entry = index_.find(tensor);
+  return entry != index_.end() ? entry->second : nullptr;
+}
+
+}  // namespace dyn

@@ -1,0 +1,33 @@
+// The weights in a Hugging Face folder: model.safetensors, or the shards that model.safetensors.index.json lists.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "daemon/model/safetensors.h"
+
+namespace dyn {
+
+class Checkpoint {
+ public:
+  // Opens and checks every file. They stay mapped until this is destroyed.
+  explicit Checkpoint(const std::filesystem::path& folder);
+
+  bool has_weight(const std::string& module) const { return file_with(module + ".weight") != nullptr; }
+
+  // The tensor `module`.weight, which must have this shape and no bias beside it.
+  HostTensor weight(const std::string& module, const std::vector<uint64_t>& shape) const;
+
+ private:
+  void open_shards(const std::filesystem::path& index_path);
+  const SafetensorsFile* file_with(const std::string& tensor) const;
+
+  std::filesystem::path folder_;
+  std::map<std::string, SafetensorsFile> files_;         // by name
+  std::map<std::string, const SafetensorsFile*> index_;  // by tensor. Empty if there are no shards
+};
+
+}  // namespace dyn

@@ -1,0 +1,44 @@
+#include "daemon/model/token_limits.h"
+
+#include <algorithm>
+
+#include "daemon/base/error.h"
+#include "daemon/model/fields.h"
+
+namespace dyn {
+namespace {
+
+constexpr uint32_t kDefaultContextTokens = 131072;
+
+uint32_t tokenizer_vocabulary(const std::filesystem::path& path) {
+  const Json json = read_json_object(path);
+  const Fields tokenizer(json, path.string());
+  uint32_t vocabulary = 1;
+  const auto include = [&](const Json* id) {
+    if (id == nullptr || !id->is_number_unsigned() || *id >= kMaxVocabulary) {
+      throw Error("{}: each token's id must be a whole number below {}", path.string(), kMaxVocabulary);
+    }
+    vocabulary = std::max(vocabulary, id->get<uint32_t>() + 1);
+  };
+  if (const Json* ids = tokenizer.object("model").find("vocab")) {
+    for (const Json& id : *ids) include(&id);
+  }
+  if (const Json* added = tokenizer.find("added_tokens")) {
+    for (const Json& token : *added) include(Fields(token, path.string() + ": an added token").find("id"));
+  }
+  return vocabulary;
+}
+
+}  // namespace
+
+TokenLimits read_token_limits(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "config.json";
+  const Json json = std::filesystem::exists(path) ? read_json_object(path) : Json::object();
+  const Fields top(json, path.string());
+  const Fields config = top.find("text_config") != nullptr ? top.object("text_config") : top;
+  return {config.find("vocab_size") != nullptr ? config.count("vocab_size", kMaxVocabulary)
+                                               : tokenizer_vocabulary(folder / "tokenizer.json"),
+          config.count("max_position_embeddings", kMaxContextTokens, kDefaultContextTokens)};
+}
+
+}  // namespace dyn

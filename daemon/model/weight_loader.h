@@ -1,0 +1,40 @@
+// Takes a model's weights from a checkpoint to a device, in two passes, so that all are checked before any is read.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "daemon/device/device.h"
+
+namespace dyn {
+
+// The targets must stay where they are, and the tensors last, until `load` has returned. A matrix's parts must be a
+// checkpoint's.
+class WeightLoader {
+ public:
+  void add(Matrix& target, Use use, std::vector<HostTensor> parts);
+  void add(Vector& target, const HostTensor& tensor);
+
+  // As Device::reserve counts them.
+  size_t bytes() const { return bytes_; }
+
+  // Fills in every target. No more than one matrix of the checkpoint is resident at a time.
+  void load(Device& device) const;
+
+ private:
+  struct MatrixSource {
+    Matrix* target;
+    Use use;
+    std::vector<HostTensor> parts;
+  };
+  struct VectorSource {
+    Vector* target;
+    HostTensor tensor;
+  };
+
+  std::vector<MatrixSource> matrices_;
+  std::vector<VectorSource> vectors_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace dyn
