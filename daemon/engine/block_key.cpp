@@ -1,0 +1,39 @@
+#include "daemon/engine/block_key.h"
+
+// OpenSSL 3 would have us use EVP, which allocates for each digest and is much slower on inputs this short.
+#define OPENSSL_API_COMPAT 10101
+#include <openssl/sha.h>
+
+#include <cstring>
+
+namespace dyn {
+namespace {
+
+// The two kinds of head differ in length, and a pool's blocks do not, so no two inputs are the same bytes.
+template <typename Head>
+BlockKey hash(const Head& head, std::span<const Token> tokens) {
+  SHA256_CTX context;
+  SHA256_Init(&context);
+  SHA256_Update(&context, &head, sizeof head);
+  SHA256_Update(&context, tokens.data(), tokens.size_bytes());
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest;
+  SHA256_Final(digest.data(), &context);
+  BlockKey key;
+  std::memcpy(&key, digest.data(), sizeof key);
+  return key;
+}
+
+struct Seed {
+  CacheKey cache_key;
+  uint32_t group;
+};
+
+}  // namespace
+
+BlockKey first_block_key(const CacheKey& cache_key, uint32_t group, std::span<const Token> tokens) {
+  return hash(Seed{cache_key, group}, tokens);
+}
+
+BlockKey next_block_key(const BlockKey& parent, std::span<const Token> tokens) { return hash(parent, tokens); }
+
+}  // namespace dyn

@@ -1,0 +1,29 @@
+// The name of a full KV block: a chained, keyed hash of all that decides its contents.
+//
+// It is cryptographic because a collision would give one request another's KV, and prompts are chosen by strangers.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "daemon/device/batch.h"
+
+namespace dyn {
+
+struct BlockKey {
+  uint64_t low, high;
+
+  bool operator==(const BlockKey&) const = default;
+};
+
+// A tenant's secret. Requests share blocks only if theirs are equal.
+using CacheKey = std::array<uint8_t, 16>;
+
+// The key of a layer group's first block.
+BlockKey first_block_key(const CacheKey& cache_key, uint32_t group, std::span<const Token> tokens);
+
+// The key of the block that follows `parent`.
+BlockKey next_block_key(const BlockKey& parent, std::span<const Token> tokens);
+
+}  // namespace dyn

@@ -1,0 +1,82 @@
+// The accounts of a device's KV blocks: who holds each, and which prefixes can be found again. It never sees KV.
+//
+// Every call takes constant time and allocates nothing. The pool reserves address space for all of its blocks, and
+// touches only that of blocks that have been used.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "daemon/device/batch.h"
+#include "daemon/engine/block_key.h"
+
+namespace dyn {
+
+constexpr BlockId kNoBlock = -1;
+
+class BlockPool {
+ public:
+  enum class Contents : uint8_t {
+    kVoid,      // nothing that another request may rely on
+    kPromised,  // a running request is going to fill it
+    kFilled,
+  };
+
+  explicit BlockPool(uint32_t blocks);
+
+  uint32_t total() const { return total_; }
+  uint32_t in_use() const { return in_use_; }
+  uint32_t cached() const { return cached_; }  // held by nobody, but still to be found
+  uint32_t available() const { return total_ - in_use_; }
+
+  uint32_t references(BlockId id) const { return blocks_[id].references; }
+  Contents contents(BlockId id) const { return blocks_[id].contents; }
+
+  // One of the available blocks, void and with one reference. It is a free one if there is any, since the CPU takes
+  // memory for each block that is touched; else the lowest untouched; else the cached one released longest ago.
+  BlockId allocate();
+  void retain(BlockId id);
+  void release(BlockId id);
+
+  // The block with this key, or kNoBlock. A promise counts only if made at `rank` or better: no request waits for a
+  // worse one.
+  BlockId find(const BlockKey& key, int64_t rank) const;
+  // Lets others find a void block before it is filled, unless they would find one already.
+  void promise(BlockId id, const BlockKey& key, int64_t rank);
+  // Marks a held block as filled. It takes the key over, unless that is on a filled block in use.
+  void fill(BlockId id, const BlockKey& key);
+  // Makes a block void, and no longer to be found.
+  void discard(BlockId id);
+
+ private:
+  struct Block {
+    BlockKey key{};
+    int64_t promise_rank = 0;
+    BlockId next_in_bucket = kNoBlock;
+    BlockId older = kNoBlock, newer = kNoBlock;  // its neighbours while it is cached
+    uint32_t references = 0;
+    Contents contents = Contents::kVoid;
+    bool indexed = false;
+  };
+
+  BlockId touch_next_block();
+  bool usable(BlockId id, int64_t rank) const;
+
+  // The index is a linear hash table, which gains one bucket with each block touched.
+  size_t bucket_of(const BlockKey& key) const;
+  BlockId look_up(const BlockKey& key) const;
+  void link_to_bucket(BlockId id);
+  void index(BlockId id, const BlockKey& key, BlockId replaced);
+  void unindex(BlockId id);
+
+  void link_cached(BlockId id);
+  void unlink_cached(BlockId id);
+
+  uint32_t total_, in_use_ = 0, cached_ = 0;
+  std::vector<Block> blocks_;  // those touched so far
+  std::vector<BlockId> buckets_;
+  std::vector<BlockId> free_;
+  BlockId oldest_ = kNoBlock, newest_ = kNoBlock;
+};
+
+}  // namespace dyn

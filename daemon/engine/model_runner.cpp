@@ -1,0 +1,83 @@
+#include "daemon/engine/model_runner.h"
+
+#include <optional>
+#include <utility>
+
+#include "daemon/base/error.h"
+#include "daemon/device/cpu/cpu_device.h"
+#include "daemon/device/cuda/loader.h"
+#include "daemon/model/llama.h"
+
+namespace dyn {
+namespace {
+
+constexpr uint32_t kMaxSequences = 256;
+constexpr uint32_t kBlockTokensUnit = 16;
+constexpr uint32_t kMaxBlockTokens = 256;
+
+struct ChosenDevice {
+  std::unique_ptr<Device> device;
+  const char* name;
+  std::string note;  // why it is not the GPU, on a host that has one
+};
+
+ChosenDevice choose_device(const WorkerSettings& settings) {
+  std::string note;
+  if (settings.device != DeviceKind::kCpu) {
+    try {
+      return {make_cuda_device(), "cuda"};
+    } catch (const Error& error) {
+      if (settings.device == DeviceKind::kCuda) throw;
+      if (has_nvidia_gpu()) note = fmt::format("; the GPU is not used: {}", error.what());
+    }
+  }
+  return {make_cpu_device(settings.threads), "cpu", note};
+}
+
+class ModelRunner : public Runner {
+ public:
+  // The whole checkpoint is checked before a device starts, and none of it stays mapped.
+  explicit ModelRunner(const WorkerSettings& settings) {
+    const ModelConfig config = read_model_config(settings.model_folder);
+    const Checkpoint checkpoint(settings.model_folder);
+    WeightLoader weights;
+    model_.emplace(config, checkpoint, weights);
+
+    ChosenDevice chosen = choose_device(settings);
+    device_ = std::move(chosen.device);
+    const StepLimits wanted{settings.max_num_tokens, kMaxSequences, kMaxSequences, config.context_tokens};
+    const StepLimits limits = device_->reserve(config.shape, weights.bytes(), wanted);
+    weights.load(*device_);
+    const CacheLayout layout{settings.block_tokens};
+    const uint32_t blocks =
+        device_->create_kv({config.layers, layout.block_tokens}, layout.blocks_for(settings.kv_cache_tokens));
+    info_ = {chosen.name, device_->describe() + chosen.note, config.shape.vocabulary, limits, layout, blocks};
+  }
+
+  const RunnerInfo& info() const override { return info_; }
+
+  void forward(const Batch& batch) override {
+    device_->begin(batch);
+    model_->forward(*device_);
+  }
+  void sample(std::span<const Draw> draws) override { device_->sample(draws); }
+  std::span<const Choice> collect() override { return device_->collect(); }
+
+ private:
+  std::optional<Llama> model_;
+  std::unique_ptr<Device> device_;
+  RunnerInfo info_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> make_model_runner(const WorkerSettings& settings) {
+  const uint32_t block_tokens = settings.block_tokens;
+  if (block_tokens == 0 || block_tokens % kBlockTokensUnit != 0 || block_tokens > kMaxBlockTokens) {
+    throw Error("the block size is {}, but must be a multiple of {} up to {}", block_tokens, kBlockTokensUnit,
+                kMaxBlockTokens);
+  }
+  return std::make_unique<ModelRunner>(settings);
+}
+
+}  // namespace dyn

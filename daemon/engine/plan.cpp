@@ -1,0 +1,81 @@
+#include "daemon/engine/plan.h"
+
+#include <algorithm>
+
+namespace dyn {
+
+static_assert(kMaxStepsInFlight <= 2, "a pending token can only name an output of the step just before");
+
+Plan::Plan(StepLimits limits, CacheLayout layout)
+    : limits_(limits), layout_(layout), finder_(limits.sequences, layout) {
+  chunks_.reserve(limits.sequences);
+  tokens_.reserve(limits.rows);
+  sequences_.reserve(limits.sequences);
+  output_rows_.reserve(limits.outputs);
+  draws_.reserve(limits.outputs);
+}
+
+void Plan::clear() {
+  rows_ = outputs_ = 0;
+  chunks_.clear();
+  tokens_.clear();
+  sequences_.clear();
+  output_rows_.clear();
+  draws_.clear();
+}
+
+void Plan::add(Request& request) {
+  const uint32_t position = request.planned;
+  const uint32_t first_output_row = std::max(position, request.first_output_row());
+  const uint32_t end = std::min({request.row_end(), position + (limits_.rows - rows_),  //
+                                 first_output_row + (limits_.outputs - outputs_)});
+  if (end == position) return;
+  const uint32_t outputs = std::max(std::min(end, request.final_tokens - 1), first_output_row) - first_output_row;
+  chunks_.push_back({&request, position, end - position, first_output_row, outputs});
+  rows_ += end - position;
+  outputs_ += outputs;
+  request.planned = end;
+  request.has_run = true;
+  ++request.steps_in_flight;
+}
+
+void Plan::finish() {
+  const size_t sharers = move_sharers_together();
+  for (const Chunk& chunk : chunks_) lay_out(chunk);
+  shared_prefixes_ = finder_.find(std::span(sequences_).first(sharers));
+}
+
+// Puts the requests that share blocks first, sorted so that those with the most in common are neighbours.
+size_t Plan::move_sharers_together() {
+  const auto sharers_end = std::partition(chunks_.begin(), chunks_.end(), [](const Chunk& chunk) {
+    return chunk.position > 0 && chunk.request->cache.shares_blocks();
+  });
+  std::sort(chunks_.begin(), sharers_end, [](const Chunk& a, const Chunk& b) {
+    // Any lexicographic order will do, and that of bytes is one memcmp.
+    const auto left = std::as_bytes(a.request->cache.table(0)), right = std::as_bytes(b.request->cache.table(0));
+    return std::lexicographical_compare(left.data(), left.data() + left.size(),  //
+                                        right.data(), right.data() + right.size());
+  });
+  return sharers_end - chunks_.begin();
+}
+
+void Plan::lay_out(const Chunk& chunk) {
+  Request& request = *chunk.request;
+  const uint32_t first_row = tokens_.size();
+  if (chunk.position < request.tokens.size()) {
+    tokens_.insert(tokens_.end(), request.tokens.begin() + chunk.position, request.tokens.begin() + chunk.end());
+  } else {
+    tokens_.push_back(pending_token(request.pending_output));
+  }
+
+  Sequence& sequence = sequences_.emplace_back(Sequence{chunk.position, chunk.rows, request.prompt_tokens});
+  for (uint32_t group = 0; group < layout_.groups; ++group) sequence.blocks[group] = request.cache.table(group);
+
+  for (uint32_t row = chunk.first_output_row; row < chunk.first_output_row + chunk.outputs; ++row) {
+    request.pending_output = draws_.size();
+    output_rows_.push_back(first_row + (row - chunk.position));
+    draws_.push_back(request.draw(row + 1));
+  }
+}
+
+}  // namespace dyn

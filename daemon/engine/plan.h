@@ -1,0 +1,55 @@
+// One step: the rows that the scheduler gave to each request, and the flat batch that the device makes of them.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "daemon/device/batch.h"
+#include "daemon/engine/request.h"
+#include "daemon/engine/shared_prefixes.h"
+
+namespace dyn {
+
+class Plan {
+ public:
+  // One request's part. Its draws follow those of the chunk before.
+  struct Chunk {
+    Request* request;
+    uint32_t position, rows;
+    uint32_t first_output_row, outputs;
+
+    uint32_t end() const { return position + rows; }
+  };
+
+  Plan(StepLimits limits, CacheLayout layout);
+
+  void clear();
+  // Gives the request as many of the rows that it wants as the limits leave, which may be none.
+  void add(Request& request);
+  bool half_full() const { return rows_ >= limits_.rows / 2 || outputs_ >= limits_.outputs / 2; }
+  // Orders the chunks and lays the batch out. That points into the requests, and lasts until the scheduler's next call.
+  void finish();
+
+  std::span<const Chunk> chunks() const { return chunks_; }
+  Batch batch() const { return {tokens_, sequences_, shared_prefixes_, output_rows_}; }
+  std::span<const Draw> draws() const { return draws_; }
+
+ private:
+  size_t move_sharers_together();
+  void lay_out(const Chunk& chunk);
+
+  StepLimits limits_;
+  CacheLayout layout_;
+  uint32_t rows_ = 0, outputs_ = 0;
+  std::vector<Chunk> chunks_;
+
+  std::vector<Token> tokens_;
+  std::vector<Sequence> sequences_;
+  std::vector<uint32_t> output_rows_;
+  std::vector<Draw> draws_;
+  SharedPrefixFinder finder_;
+  std::span<const SharedPrefix> shared_prefixes_;
+};
+
+}  // namespace dyn

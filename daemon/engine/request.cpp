@@ -1,0 +1,48 @@
+#include "daemon/engine/request.h"
+
+namespace dyn {
+namespace {
+
+// SplitMix64's output function.
+uint64_t mix(uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
+// A job that comes with output had its prompt scored by an earlier worker.
+bool scores_prompt(const dyn_job& job) {
+  return (job.flags & DYN_PROMPT_LOGPROBS) != 0 && job.token_count == job.prompt_tokens;
+}
+
+}  // namespace
+
+Request::Request(const dyn_job& job, uint64_t arrival, uint32_t capacity, BlockPool& pool, CacheLayout layout)
+    : id(job.id),
+      rank(job.rank),
+      arrival(arrival),
+      seed(job.seed),
+      sampling{.temperature = job.temperature,
+               .top_p = job.top_p,
+               .top_k = job.top_k,
+               .logprob = (job.flags & DYN_LOGPROBS) != 0},
+      stop_tokens(job.stop_tokens, job.stop_tokens + job.stop_token_count),
+      tokens(job.tokens, job.tokens + job.token_count),
+      prompt_tokens(job.prompt_tokens),
+      final_tokens(std::clamp<uint64_t>(uint64_t{job.prompt_tokens} + job.max_tokens, job.token_count, capacity)),
+      reported(scores_prompt(job) ? 1 : job.token_count),
+      cache(pool, layout, std::to_array(job.cache_key), job.rank) {}
+
+Draw Request::draw(uint32_t position) const {
+  if (position < prompt_tokens) return {.given = tokens[position], .logprob = true};
+  Draw result = sampling;
+  result.uniform = uniform_at(seed, position);
+  return result;
+}
+
+double uniform_at(uint64_t seed, uint32_t position) {
+  constexpr uint64_t kStride = 0x9e3779b97f4a7c15;
+  return static_cast<double>(mix(mix(seed) + kStride * (uint64_t{position} + 1)) >> 11) * 0x1p-53;
+}
+
+}  // namespace dyn

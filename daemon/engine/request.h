@@ -1,0 +1,59 @@
+// A job as the scheduler keeps it: its tokens, how far they are computed, and how the next is drawn.
+//
+// The row at position p takes token p, and its logits are for token p + 1. Those are wanted for every token that dynd
+// has not heard of: the output, and the prompt too if it is to be scored. Prefill and decode differ in nothing else.
+#pragma once
+
+#include <algorithm>
+#include <boost/intrusive/set_hook.hpp>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "daemon/engine/request_cache.h"
+#include "dyn_worker.h"
+
+namespace dyn {
+
+struct Request : boost::intrusive::set_base_hook<> {
+  enum class State : uint8_t { kWaiting, kFollowing, kRunning, kEnded };
+
+  // `capacity` is the most tokens that any request can reach.
+  Request(const dyn_job& job, uint64_t arrival, uint32_t capacity, BlockPool& pool, CacheLayout layout);
+
+  // The last token of the output is never run. With no output, all of the prompt is, to leave it in the cache.
+  uint32_t last_row_end() const { return std::max(final_tokens - 1, prompt_tokens); }
+  // Where the rows end that could be planned now. Past the known tokens, one more is being drawn by a step in flight.
+  uint32_t row_end() const { return std::min(std::max<uint32_t>(tokens.size(), planned + 1), last_row_end()); }
+  uint32_t rows_wanted() const { return row_end() - planned; }
+  // The first row whose logits are wanted.
+  uint32_t first_output_row() const { return reported - 1; }
+
+  // How to choose the token at `position`.
+  Draw draw(uint32_t position) const;
+  bool stops_at(Token token) const { return std::ranges::find(stop_tokens, token) != stop_tokens.end(); }
+
+  uint64_t id;
+  int64_t rank;
+  uint64_t arrival;
+  uint64_t seed;
+  Draw sampling;
+  std::vector<Token> stop_tokens;
+
+  std::vector<Token> tokens;  // the prompt, then the committed output
+  uint32_t prompt_tokens;
+  uint32_t final_tokens;  // its length when it ends, unless it stops sooner
+  uint32_t reported;      // dynd needs nothing more about the tokens before this position
+  uint32_t planned = 0;   // the rows before this position are computed, or in a step in flight
+  uint32_t cached_tokens = 0;
+  uint32_t steps_in_flight = 0;
+  uint32_t pending_output = 0;    // the output of the latest plan that draws its next token
+  State state = State::kWaiting;  // kFollowing: admitted, but another request is still computing its prefix
+  bool has_run = false;
+  RequestCache cache;
+};
+
+// A number in [0, 1) that depends on nothing else, so that a request draws the same however it is scheduled.
+double uniform_at(uint64_t seed, uint32_t position);
+
+}  // namespace dyn

@@ -1,0 +1,34 @@
+// What the engine needs in order to run a plan: a model on a device, or the echo that stands in for both.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "daemon/device/batch.h"
+#include "daemon/engine/request_cache.h"
+
+namespace dyn {
+
+struct RunnerInfo {
+  std::string device, detail;  // as in dyn_worker_info
+  uint32_t vocabulary;
+  StepLimits limits;
+  CacheLayout layout;
+  uint32_t blocks;
+};
+
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  virtual const RunnerInfo& info() const = 0;
+
+  // A step is `forward`, then `sample`. Neither need wait for the device. The batch lasts until `sample` returns.
+  virtual void forward(const Batch& batch) = 0;
+  virtual void sample(std::span<const Draw> draws) = 0;
+  // Waits for the oldest step in flight. Its choices last until the next call.
+  virtual std::span<const Choice> collect() = 0;
+};
+
+}  // namespace dyn

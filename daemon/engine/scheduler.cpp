@@ -1,0 +1,263 @@
+#include "daemon/engine/scheduler.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "daemon/base/error.h"
+
+namespace dyn {
+namespace {
+
+using State = Request::State;
+
+constexpr std::string_view kNotFinite = "the model's logits for this request are not finite";
+
+}  // namespace
+
+Scheduler::Scheduler(StepLimits limits, CacheLayout layout, uint32_t blocks)
+    : limits_(limits), layout_(layout), pool_(blocks) {
+  invariant(limits.rows > 0 && limits.sequences > 0 && limits.outputs > 0, "a step has room for a row");
+  ended_.reserve(size_t{limits.sequences} * (kMaxStepsInFlight + 1));
+  admitted_.reserve(limits.sequences);
+  deferred_.reserve(limits.sequences);
+  plans_.reserve(kMaxStepsInFlight);
+  for (uint32_t i = 0; i < kMaxStepsInFlight; ++i) plans_.emplace_back(limits, layout);
+  outputs_.reserve(size_t{limits.sequences} * 2);  // the end of a prompt's scores, and the first token
+  logprobs_.reserve(limits.outputs);
+}
+
+void Scheduler::add(const dyn_job& job) {
+  const uint64_t pool_tokens = uint64_t{pool_.total() / layout_.groups} * layout_.block_tokens;
+  const uint32_t capacity = std::min<uint64_t>(limits_.context_tokens, pool_tokens);
+  if (job.prompt_tokens == 0) throw Error("the prompt is empty");
+  if (job.token_count > capacity) {
+    throw Error("the prompt has {} tokens, but the {} holds {}", job.token_count,
+                capacity == limits_.context_tokens ? "model's context" : "KV pool", capacity);
+  }
+  const auto [entry, is_new] =
+      requests_.emplace(job.id, std::make_unique<Request>(job, arrivals_++, capacity, pool_, layout_));
+  invariant(is_new, "dynd starts a job only once at a time");
+  waiting_.insert(waiting_.end(), *entry->second);
+}
+
+void Scheduler::cancel(uint64_t id) {
+  const auto entry = requests_.find(id);
+  if (entry != requests_.end()) end(*entry->second);
+}
+
+dyn_worker_load Scheduler::load() const {
+  return {.size = sizeof(dyn_worker_load),
+          .running = static_cast<uint32_t>(admitted_.size()),
+          .waiting = static_cast<uint32_t>(waiting_.size()),
+          .kv_blocks_in_use = pool_.in_use(),
+          .kv_blocks_cached = pool_.cached(),
+          .steps = committed_steps_,
+          .preemptions = preemptions_};
+}
+
+// Planning ------------------------------------------------------------------------------------------------------------
+
+const Plan* Scheduler::plan() {
+  invariant(plans_in_flight() < kMaxStepsInFlight, "a plan is committed before its place is needed again");
+  std::erase_if(ended_, [](const auto& request) { return request->steps_in_flight == 0; });
+  assign_memory();
+  Plan& plan = plans_[planned_steps_ % kMaxStepsInFlight];
+  plan.clear();
+  assign_rows(plan);
+  if (plan.chunks().empty()) {
+    invariant(idle() || plans_in_flight() > 0, "the best request can always run");
+    return nullptr;
+  }
+  plan.finish();
+  ++planned_steps_;
+  return &plan;
+}
+
+// Walks the admitted requests and the head of the queue together, in order of rank, giving each the blocks for its next
+// rows. Once one has to wait, nobody is admitted behind it.
+void Scheduler::assign_memory() {
+  Demand ahead;
+  bool admitting = true;
+  for (size_t place = 0;;) {
+    if (admitting && !waiting_.empty() &&
+        (place == admitted_.size() || waiting_.begin()->rank < admitted_[place]->rank)) {
+      admitting = ahead.rows < limits_.rows && admit(*waiting_.begin(), place, ahead.spare_blocks);
+    }
+    if (place == admitted_.size()) return;
+
+    Request& request = *admitted_[place];
+    if (request.state == State::kFollowing) {
+      const BlockPool::Contents prefix = request.cache.prefix();
+      if (prefix == BlockPool::Contents::kVoid) {
+        requeue(request);
+        continue;
+      }
+      if (prefix == BlockPool::Contents::kFilled) request.state = State::kRunning;
+    }
+    if (request.state == State::kRunning) {
+      admitting &= grow(place);
+      ahead.rows += request.rows_wanted();
+    }
+    if (request.cache.blocks_to_grow(request.last_row_end()) > 0) ahead.spare_blocks += layout_.groups;
+    ++place;
+  }
+}
+
+// Admits a request only if all the tokens that it has fit, with blocks to spare. Otherwise it would soon be pre-empted
+// and its work lost. Those from `place` on have a worse rank, and make way if that can be enough.
+bool Scheduler::admit(Request& request, size_t place, uint32_t spare_blocks) {
+  if (request.steps_in_flight > 0 || place == limits_.sequences) return false;
+  request.tokens.reserve(request.final_tokens);
+  request.cache.reserve(request.final_tokens);
+  const auto tokens = std::span(request.tokens).first(request.row_end());
+  const uint32_t reusable = std::min<uint32_t>(request.first_output_row(), tokens.size() - 1);
+  const auto blocks_needed = [&] { return request.cache.blocks_to_open(tokens, reusable) + spare_blocks; };
+
+  uint32_t needed = blocks_needed();
+  if (lacks_blocks(needed)) {
+    uint64_t obtainable = pool_.available() + draining_blocks_;
+    for (const Request* worse : std::span(admitted_).subspan(place)) obtainable += worse->cache.blocks_held();
+    if (obtainable < needed) return false;
+  }
+  while (admitted_.size() > place && (admitted_.size() == limits_.sequences || lacks_blocks(needed))) {
+    preempt_last();
+    needed = blocks_needed();
+  }
+  if (pool_.available() < needed) return false;
+
+  waiting_.erase(waiting_.iterator_to(request));
+  admitted_.insert(admitted_.begin() + place, &request);
+  request.state = State::kFollowing;
+  request.planned = request.cache.open(tokens, reusable);
+  if (!request.has_run) request.cached_tokens = std::min(request.planned, request.prompt_tokens);
+  return true;
+}
+
+// Finds blocks for the next rows of an admitted request, if need be from those behind it.
+bool Scheduler::grow(size_t place) {
+  Request& request = *admitted_[place];
+  const uint32_t needed = request.cache.blocks_to_grow(request.row_end());
+  if (needed == 0) return true;
+  while (admitted_.size() > place + 1 && lacks_blocks(needed)) preempt_last();
+  if (pool_.available() < needed) return false;
+  request.cache.grow(request.row_end());
+  return true;
+}
+
+// Single rows go first, so that no prompt stalls a stream. But they leave half of the step to a prompt of better rank.
+void Scheduler::assign_rows(Plan& plan) {
+  deferred_.clear();
+  for (Request* request : admitted_) {
+    if (request->state != State::kRunning || request->cache.blocks_to_grow(request->row_end()) > 0) continue;
+    const bool outranked = !deferred_.empty() && deferred_.front()->rank < request->rank;
+    if (request->rows_wanted() > 1 || (outranked && plan.half_full())) {
+      deferred_.push_back(request);
+    } else {
+      plan.add(*request);
+    }
+  }
+  for (Request* request : deferred_) plan.add(*request);
+}
+
+// Committing ----------------------------------------------------------------------------------------------------------
+
+std::span<const dyn_output> Scheduler::commit(std::span<const Choice> choices) {
+  invariant(plans_in_flight() > 0, "a commit has a plan");
+  const Plan& plan = plans_[committed_steps_++ % kMaxStepsInFlight];
+  invariant(choices.size() == plan.draws().size(), "each draw has a choice");
+  outputs_.clear();
+  logprobs_.clear();
+  for (const Plan::Chunk& chunk : plan.chunks()) {
+    Request& request = *chunk.request;
+    --request.steps_in_flight;
+    if (request.state == State::kRunning) {
+      commit(chunk, choices.first(chunk.outputs));
+    } else if (request.steps_in_flight == 0) {
+      draining_blocks_ -= request.cache.blocks_held();
+      request.cache.release();
+    }
+    choices = choices.subspan(chunk.outputs);
+  }
+  return outputs_;
+}
+
+void Scheduler::commit(const Plan::Chunk& chunk, std::span<const Choice> choices) {
+  Request& request = *chunk.request;
+  if (std::ranges::any_of(choices, [](const Choice& choice) { return choice.token == kNoToken; })) {
+    dyn_output& output = report(request, DYN_EVENT_TEXT, {}, false);
+    output.finish = DYN_FINISH_ERROR;
+    output.error = {kNotFinite.data(), kNotFinite.size()};
+    request.cache.discard_all();  // any of its blocks may be the cause
+    end(request);
+    return;
+  }
+
+  const size_t scores = std::min(choices.size(), request.tokens.size() - request.reported);
+  if (scores > 0) report(request, DYN_EVENT_PROMPT, choices.first(scores), true);
+
+  size_t drawn = 0;
+  bool stopped = false;
+  while (scores + drawn < choices.size() && !stopped) {
+    stopped = request.stops_at(request.tokens.emplace_back(choices[scores + drawn++].token));
+  }
+  request.cache.fill(std::span(request.tokens).first(chunk.end()));
+
+  const bool finished = stopped || chunk.end() == request.last_row_end();
+  if (drawn == 0 && !finished) return;
+  dyn_output& output = report(request, DYN_EVENT_TEXT, choices.subspan(scores, drawn), request.sampling.logprob);
+  if (!finished) return;
+  output.finish = stopped ? DYN_FINISH_STOP : DYN_FINISH_LENGTH;
+  end(request);
+}
+
+// Adds an output for the next tokens that dynd has not heard of, which these choices chose or scored.
+dyn_output& Scheduler::report(Request& request, uint32_t kind, std::span<const Choice> choices, bool with_logprobs) {
+  outputs_.push_back({.size = sizeof(dyn_output),
+                      .kind = kind,
+                      .id = request.id,
+                      .tokens = request.tokens.data() + request.reported,
+                      .logprobs = with_logprobs ? logprobs_.data() + logprobs_.size() : nullptr,
+                      .token_count = static_cast<uint32_t>(choices.size()),
+                      .cached_tokens = request.cached_tokens});
+  for (const Choice& choice : choices) logprobs_.push_back(choice.logprob);
+  request.reported += choices.size();
+  return outputs_.back();
+}
+
+// Leaving -------------------------------------------------------------------------------------------------------------
+
+void Scheduler::preempt_last() {
+  ++preemptions_;
+  requeue(*admitted_.back());
+}
+
+void Scheduler::requeue(Request& request) {
+  suspend(request);
+  request.state = State::kWaiting;
+  waiting_.insert(request);
+}
+
+void Scheduler::end(Request& request) {
+  if (request.state == State::kWaiting) {
+    waiting_.erase(waiting_.iterator_to(request));
+  } else {
+    suspend(request);
+  }
+  request.state = State::kEnded;
+  auto entry = requests_.extract(request.id);
+  if (request.has_run) ended_.push_back(std::move(entry.mapped()));
+}
+
+// Takes an admitted request's place and blocks away. A step in flight still writes to those, so they wait for it.
+void Scheduler::suspend(Request& request) {
+  admitted_.erase(std::ranges::find(admitted_, &request));
+  request.planned = 0;
+  request.cache.discard_promises();
+  if (request.steps_in_flight == 0) {
+    request.cache.release();
+  } else {
+    draining_blocks_ += request.cache.blocks_held();
+  }
+}
+
+}  // namespace dyn

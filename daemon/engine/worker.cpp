@@ -1,0 +1,103 @@
+#include "daemon/engine/worker.h"
+
+#include <array>
+#include <cstdlib>
+#include <exception>
+#include <memory>
+#include <string_view>
+
+#include "daemon/base/error.h"
+#include "daemon/engine/echo_runner.h"
+#include "daemon/engine/engine.h"
+#include "daemon/engine/model_runner.h"
+#include "dyn_worker.h"
+
+namespace dyn {
+namespace {
+
+constexpr uint32_t kMaxJobsPerStep = 4096;  // a flood of jobs must not hold up the running ones
+
+dyn_text text(std::string_view string) { return {string.data(), string.size()}; }
+
+std::unique_ptr<Runner> make_runner(const WorkerSettings& settings) {
+  if (settings.device != DeviceKind::kEcho) return make_model_runner(settings);
+  return make_echo_runner(settings, read_token_limits(settings.model_folder));
+}
+
+dyn_status announce(dyn_worker* worker, const RunnerInfo& runner) {
+  const dyn_worker_info info{.size = sizeof(dyn_worker_info),
+                             .capabilities = DYN_WORKER_LOGPROBS | DYN_WORKER_PROMPT_LOGPROBS,
+                             .vocabulary = runner.vocabulary,
+                             .context_tokens = runner.limits.context_tokens,
+                             .kv_blocks_total = runner.blocks,
+                             .block_tokens = runner.layout.block_tokens,
+                             .device = text(runner.device),
+                             .detail = text(runner.detail)};
+  return dyn_worker_ready(worker, &info);
+}
+
+dyn_status start_job(dyn_worker* worker, Scheduler& scheduler, const dyn_job& job) {
+  try {
+    scheduler.add(job);
+    return DYN_OK;
+  } catch (const Error& error) {
+    const dyn_output output{
+        .size = sizeof(dyn_output), .id = job.id, .finish = DYN_FINISH_ERROR, .error = text(error.what())};
+    return dyn_worker_emit(worker, &output);
+  }
+}
+
+// Waits for a job only if there is nothing else to do.
+dyn_status take_jobs(dyn_worker* worker, Scheduler& scheduler) {
+  std::array<const dyn_job*, kMaxJobsPerStep> jobs;
+  const int32_t count = dyn_worker_take(worker, jobs.data(), jobs.size(), scheduler.idle() ? DYN_FOREVER : 0);
+  if (count < 0) return count == DYN_INTERRUPTED ? DYN_OK : count;
+  for (const dyn_job* job : std::span(jobs).first(count)) {
+    if (job->kind == DYN_JOB_CANCEL) {
+      scheduler.cancel(job->id);
+    } else if (const dyn_status status = start_job(worker, scheduler, *job); status != DYN_OK) {
+      return status;
+    }
+  }
+  return DYN_OK;
+}
+
+dyn_status serve_step(dyn_worker* worker, Engine& engine) {
+  if (const dyn_status status = take_jobs(worker, engine.scheduler()); status != DYN_OK) return status;
+  for (const dyn_output& output : engine.step()) {
+    if (const dyn_status status = dyn_worker_emit(worker, &output); status != DYN_OK) return status;
+  }
+  const dyn_worker_load load = engine.scheduler().load();
+  return dyn_worker_flush(worker, &load);
+}
+
+int exit_status(dyn_status status) {
+  if (status == DYN_DISCONNECTED) return EXIT_SUCCESS;
+  fmt::print(stderr, "dynd: worker: {}\n", dyn_error());
+  return EXIT_FAILURE;
+}
+
+}  // namespace
+
+int run_worker(const WorkerSettings& settings, Fd socket) {
+  dyn_worker* worker = nullptr;
+  dyn_status status = dyn_worker_attach(socket.release(), &worker);
+  if (status != DYN_OK) return exit_status(status);
+  const std::unique_ptr<dyn_worker, decltype(&dyn_worker_close)> owner(worker, dyn_worker_close);
+
+  std::unique_ptr<Runner> runner;
+  std::unique_ptr<Engine> engine;
+  try {
+    runner = make_runner(settings);
+    engine = std::make_unique<Engine>(*runner, settings.steps_in_flight);
+  } catch (const std::exception& error) {
+    dyn_worker_refuse(worker, text(error.what()));
+    return EXIT_FAILURE;
+  }
+
+  status = announce(worker, runner->info());
+  while (status == DYN_OK) status = serve_step(worker, *engine);
+  return exit_status(status);
+}
+
+}  // namespace dyn
