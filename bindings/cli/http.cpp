@@ -3,6 +3,7 @@
 #include <dyn.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/trim.hpp>
 #include <cctype>
 
 #include "bindings/cli/environment.h"
@@ -106,7 +107,8 @@ std::string Transfer::header(const char* name) const {
   curl_easy_getinfo(handle_.get(), CURLINFO_REDIRECT_COUNT, &redirects);
   for (auto response = static_cast<int>(redirects); response >= 0; response--) {
     curl_header* found = nullptr;
-    if (curl_easy_header(handle_.get(), name, 0, CURLH_HEADER, response, &found) == CURLHE_OK) return found->value;
+    if (curl_easy_header(handle_.get(), name, 0, CURLH_HEADER, response, &found) != CURLHE_OK) continue;
+    return boost::trim_copy(std::string(found->value));  // Some versions leave the CR in an empty value.
   }
   return "";
 }
