@@ -1,17 +1,23 @@
 // Chat messages to tokens, by way of the model's chat template.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "daemon/base/fd.h"
 #include "daemon/text/tokenizer.h"
 
 namespace dyn {
+
+constexpr size_t kMaxChatBytes = size_t{16} << 20;  // Of all the messages together.
 
 struct Message {
   std::string_view role;
@@ -19,10 +25,18 @@ struct Message {
   std::string_view extra_json;  // Empty, or a JSON object of further fields.
 };
 
+struct ChatOptions {
+  std::vector<std::string> pythons = {"/usr/bin/python3", "python3"};  // The first that has jinja2 is used.
+  std::chrono::milliseconds render_timeout{5000};
+};
+
+class HelperProcess;
+
+// A template is a stranger's code, so jinja2 runs it in a helper process, render_chat.py.
 class Chat {
  public:
   // Reads and starts nothing until the first chat, so a missing or broken template fails only chat requests.
-  Chat(std::filesystem::path folder, Tokenizer tokenizer);
+  Chat(const std::filesystem::path& folder, Tokenizer tokenizer, ChatOptions options = {});
   ~Chat();
 
   // The prompt for the assistant's next turn. A special token that a message spells stays text. Throws an Error, which
@@ -33,8 +47,15 @@ class Chat {
   void shut_down();
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<HelperProcess> start_helper() const;
+  std::string render(std::string_view request);
+
+  std::filesystem::path folder_;
+  Tokenizer tokenizer_;
+  ChatOptions options_;
+  Fd stopping_;  // An eventfd.
+  std::mutex turn_;
+  std::unique_ptr<HelperProcess> helper_;
 };
 
 }  // namespace dyn

@@ -23,9 +23,15 @@ class Tokenizer {
   // `max_tokens`, however long the text is.
   std::vector<int32_t> encode(std::string_view text, size_t max_tokens) const;
 
+  // A rendered chat. A special token is one only where `specials` says so, and elsewhere is text. Nothing is added,
+  // since a template writes its own BOS. `specials` are parts of `text`, in order.
+  std::vector<int32_t> encode_chat(std::string_view text, std::span<const std::string_view> specials,
+                                   size_t max_tokens) const;
+
   // The token's real bytes, which need not be whole characters. Empty for an id that the tokenizer lacks.
   std::string_view bytes(int32_t token) const;
   bool is_special(int32_t token) const;
+  std::vector<std::string_view> special_spellings() const;
 
   // One more than the highest id. A model's vocabulary may be larger.
   size_t size() const;
@@ -34,6 +40,8 @@ class Tokenizer {
 
  private:
   struct Parts;
+  class Encoder;
+
   explicit Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
 
   std::shared_ptr<const Parts> parts_;

@@ -1,0 +1,253 @@
+"""The helper process that renders a model's chat template, as transformers does. The daemon has a copy built in.
+
+It talks to chat.cpp in frames: a 32-bit length, then fields, each ended by 0xFF, a byte that UTF-8 never has.
+
+    out  no fields, once it is ready
+    in   the spellings of the special tokens
+    in   role, content and extra JSON of each message    } for each
+    out  an error; or an empty field, then the prompt    } chat
+
+The prompt's fields alternate between text and a special token that the template wrote.
+"""
+
+import encodings.unicode_escape  # noqa: F401 (jinja2 imports this when it needs it, by when no file can be opened)
+import fcntl
+import json
+import os
+import pprint  # noqa: F401 (likewise)
+import re
+import resource
+import secrets
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jinja2.debug  # Likewise.
+from jinja2 import Template, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.optimizer import optimize
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+MAX_MEMORY_BYTES = 1 << 30
+MAX_PROMPT_CHARACTERS = 1 << 25
+MAX_ERROR_CHARACTERS = 400
+LIFELINE_FD = 3
+FIELD_END = b"\xff"
+ROLE_TOKEN = re.compile(r"(\W+)(?:system|developer|user|assistant|tool|function|ipython|observation)\W+", re.IGNORECASE)
+
+
+class ChatError(Exception):
+    """An error whose message is ready for the user."""
+
+
+class Marks:
+    """Tells the special tokens that a template writes from those that messages spell.
+
+    Escaping the messages would not do: a template that joins, trims or replaces can put a token together from harmless
+    parts. So messages go in untouched, and the template's own tokens get a secret mark, which never leaves this process.
+    """
+
+    def __init__(self, specials: list[str]) -> None:
+        self.specials = sorted(specials, key=len, reverse=True)
+        self.any_special = re.compile("|".join(map(re.escape, self.specials)) or "(?!)")
+        # Some templates write '<|' + role + '|>'. Such an opening is marked too, but counts only for a role's token.
+        roles = [match for match in map(ROLE_TOKEN.fullmatch, self.specials) if match]
+        self.role_tokens = [match[0] for match in roles]
+        self.role_openings = sorted({match[1] for match in roles}, key=len, reverse=True)
+        self.secret = f"~{secrets.randbits(128)}:"  # No filter that changes case or quotes text alters it.
+        self.any_mark = re.compile(self.secret + r"(\d*);")
+
+    def add(self, text: str) -> str:
+        text = self.any_special.sub(lambda match: f"{self.secret}{self.specials.index(match[0])};{match[0]}", text)
+        opening = next(filter(text.endswith, self.role_openings), None)
+        return f"{text.removesuffix(opening)}{self.secret};{opening}" if opening else text
+
+    def add_within(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.add_within(key): self.add_within(item) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            return type(value)(map(self.add_within, value))
+        return self.add(value) if isinstance(value, str) else value
+
+    def split(self, marked: str) -> list[str]:
+        """Text and special tokens by turns, without the marks."""
+        first, *rest = self.any_mark.split(marked)
+        parts = [first]
+        for number, text in zip(rest[::2], rest[1::2], strict=True):
+            candidates = [self.specials[int(number)]] if number else self.role_tokens
+            special = next(filter(text.startswith, candidates), "")
+            parts += [special, text.removeprefix(special)]
+        return parts
+
+
+class Generation(Extension):
+    """The {% generation %} tag, which only marks the assistant's text for training."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+
+
+def raise_exception(message: str) -> NoReturn:
+    raise ChatError(f"the chat template refused the messages: {message}")
+
+
+def tojson(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+def compile_template(source: str, variables: dict[str, str], marks: Marks) -> Template:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[Generation, loopcontrols]
+    )
+    environment.filters["tojson"] = tojson
+    environment.globals["raise_exception"] = raise_exception
+    environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+    tree = environment.parse(source)
+    # Work out constant expressions first, so that '<|' + 'end|>' is seen as the token that it is.
+    optimize(tree, environment)
+    for data in tree.find_all(nodes.TemplateData):
+        data.data = marks.add(data.data)
+    for constant in tree.find_all(nodes.Const):
+        constant.value = marks.add_within(constant.value)
+    return environment.from_string(tree, marks.add_within(variables))
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+def read_template(folder: Path, config: dict[str, Any]) -> str:
+    path = folder / "chat_template.jinja"
+    source = path.read_text("utf-8-sig") if path.exists() else config.get("chat_template")
+    if isinstance(source, list):
+        source = {entry["name"]: entry["template"] for entry in source}
+    if isinstance(source, dict):
+        source = source.get("default")
+    if not source:
+        raise ChatError(
+            f"the model has no default chat template, in {path.name} or tokenizer_config.json: send text or tokens"
+        )
+    return str(source)
+
+
+def read_token_variables(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+    """bos_token and its like."""
+    if "added_tokens_decoder" not in config:  # The older layout.
+        config = config | read_config(folder / "special_tokens_map.json")
+    tokens = {name: token for name, token in config.items() if name.endswith("_token")}
+    if isinstance(config.get("extra_special_tokens"), dict):
+        tokens |= config["extra_special_tokens"]
+    spellings = {name: token.get("content") if isinstance(token, dict) else token for name, token in tokens.items()}
+    return {name: spelling for name, spelling in spellings.items() if isinstance(spelling, str)}
+
+
+def parse_arguments(call: Any) -> None:
+    """OpenAI's format has a tool call's arguments as JSON text, and templates expect an object."""
+    function = call.get("function", call) if isinstance(call, dict) else None
+    if isinstance(function, dict) and isinstance(function.get("arguments"), str):
+        try:
+            function["arguments"] = json.loads(function["arguments"].strip() or "{}")
+        except (ValueError, RecursionError) as error:
+            raise ChatError(f"the arguments of a tool call are not valid JSON: {error}") from error
+
+
+def make_message(role: str, content: str, extra_json: str) -> dict[str, Any]:
+    extra = json.loads(extra_json.encode() or "{}")
+    message = {"role": role, "content": content} | {name: value for name, value in extra.items() if value is not None}
+    if isinstance(message.get("tool_calls"), list):
+        for call in message["tool_calls"]:
+            parse_arguments(call)
+    # Templates know the assistant's reasoning by different names.
+    for name in ("reasoning_content", "thinking", "reasoning"):
+        if name in message:
+            return {"thinking": message[name]} | message | {"reasoning_content": message[name]}
+    return message
+
+
+def render(template: Template, fields: list[str]) -> str:
+    messages = [make_message(*fields[i : i + 3]) for i in range(0, len(fields), 3)]
+    chunks = []
+    characters = 0
+    for chunk in template.generate(messages=messages, tools=None, documents=None, add_generation_prompt=True):
+        chunks.append(chunk)
+        characters += len(chunk)
+        if characters > MAX_PROMPT_CHARACTERS:
+            raise ChatError(f"the chat template wrote more than {MAX_PROMPT_CHARACTERS} characters")
+    return "".join(chunks)
+
+
+def reason(error: Exception) -> str:
+    if isinstance(error, ChatError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return f"the chat template needs more than {MAX_MEMORY_BYTES >> 20} MiB of memory"
+    if isinstance(error, jinja2.TemplateSyntaxError):
+        return f"the chat template is not valid, at line {error.lineno}: {error.message}"
+    return f"the chat template failed: {type(error).__name__}: {error}"
+
+
+def describe(error: Exception, marks: Marks) -> str:
+    """One short line of valid UTF-8."""
+    text = marks.any_mark.sub("", reason(error))[:MAX_ERROR_CHARACTERS]
+    return " ".join(text.split()).encode(errors="replace").decode()
+
+
+def receive() -> list[str]:
+    header = sys.stdin.buffer.read(4)
+    if not header:
+        sys.exit()
+    body = sys.stdin.buffer.read(int.from_bytes(header, sys.byteorder))
+    return [field.decode() for field in body.split(FIELD_END)[:-1]]
+
+
+def send(fields: list[str]) -> None:
+    body = b"".join(field.encode() + FIELD_END for field in fields)
+    sys.stdout.buffer.write(len(body).to_bytes(4, sys.byteorder) + body)
+    sys.stdout.buffer.flush()
+
+
+def die_with_parent() -> None:
+    """When the lifeline's other end closes, the kernel sends SIGIO, which ends even a template that never returns."""
+    fcntl.fcntl(LIFELINE_FD, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(LIFELINE_FD, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def confine() -> None:
+    """Behind jinja2's sandbox: bounded memory, and no new descriptor, process, file content or core dump."""
+    os.environ.clear()
+    resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC, resource.RLIMIT_FSIZE, resource.RLIMIT_CORE):
+        resource.setrlimit(limit, (0, 0))
+
+
+def main() -> None:
+    die_with_parent()
+    send([])
+    marks = Marks(receive())
+    try:
+        folder = Path(sys.argv[1])
+        config = read_config(folder / "tokenizer_config.json")
+        source, variables = read_template(folder, config), read_token_variables(folder, config)
+        confine()
+        template = compile_template(source, variables, marks)
+    except Exception as error:
+        while True:  # Staying is cheaper than being started again for each chat.
+            receive()
+            send([describe(error, marks)])
+    while True:
+        fields = receive()
+        try:
+            send(["", *marks.split(render(template, fields))])
+        except Exception as error:
+            send([describe(error, marks)])
+
+
+if __name__ == "__main__":
+    main()
