@@ -21,7 +21,7 @@ NEEDED = {
     "config.json": b'{"model_type": "llama"}',
     "generation_config.json": b"{}",
     "tokenizer.json": b'{"model": {}}',
-    "tokenizer_config.json": b'{"chat_template": ""}',
+    "tokenizer_config.json": b'{"chat_template": "", "added_tokens_decoder": {}}',
     "model.safetensors": WEIGHTS,
 }
 UNNEEDED = {"README.md": b"hi", "onnx/model.onnx": b"onnx", "consolidated.safetensors": b"again"}
@@ -147,6 +147,8 @@ def test_a_snapshot_with_no_listing_is_used_when_the_hub_is_down(hub):
     hub.pull()
     shutil.rmtree(hub.folder / ".no_exist")
     hub.server.answer = lambda exchange: exchange.reply(503)
+    assert hub.pull().stderr == ""
+    (hub.snapshot / "generation_config.json").unlink()
     assert "using the cached files" in hub.pull().stderr
     assert hub.pull(HF_HUB_OFFLINE="1").stderr == ""
 

@@ -18,7 +18,7 @@ using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
 // The window holds the lines that have been read and not yet printed.
-constexpr size_t kWindowLines = 4096;
+constexpr size_t kWindowLines = 16384;
 constexpr size_t kWindowBytes = size_t{32} << 20;
 // How long lines from a pipe wait for more, so that they reach dynd together.
 constexpr milliseconds kGatherTime{5};

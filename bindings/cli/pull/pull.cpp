@@ -17,8 +17,26 @@ constexpr const char* kConfig = "config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
 constexpr const char* kWeights = "model.safetensors";
 constexpr const char* kIndex = "model.safetensors.index.json";
-constexpr const char* kOptionalFiles[] = {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-                                          "chat_template.jinja"};
+constexpr const char* kTokenizerConfig = "tokenizer_config.json";
+
+struct OptionalFile {
+  const char* name;
+  const char* replaced_by;  // A key of tokenizer_config.json that serves in its place.
+};
+
+constexpr OptionalFile kOptionalFiles[] = {{"generation_config.json", nullptr},
+                                           {kTokenizerConfig, nullptr},
+                                           {"special_tokens_map.json", "added_tokens_decoder"},
+                                           {"chat_template.jinja", "chat_template"}};
+
+// A file that cannot be read has no keys. dynd will say what is wrong with it.
+bool has_key(const fs::path& file, const char* key) {
+  try {
+    return parse_json_object(read_file(file)).contains(key);
+  } catch (const std::runtime_error&) {
+    return false;
+  }
+}
 
 std::set<std::string> shards_of(const fs::path& index) {
   std::set<std::string> shards;
@@ -50,8 +68,8 @@ class Pull {
     require(kTokenizer);
     // The weights come last, so a snapshot that has them and not the optional files was made by another program.
     const bool was_usable = !hub_ && has_weights();
-    for (const char* name : kOptionalFiles) {
-      if (!was_usable || presence(name) != Presence::kUnknown) fetch(name);
+    for (const OptionalFile& file : kOptionalFiles) {
+      if (!was_usable || presence(file.name) != Presence::kUnknown) fetch(file.name);
     }
     fetch_weights();
     if (was_usable) settle_unknown_files();
@@ -106,8 +124,9 @@ class Pull {
 
   bool has_weights() const { return presence(kWeights) == Presence::kCached || presence(kIndex) == Presence::kCached; }
 
+  // A model that has both forms loads from the single file.
   void fetch_weights() {
-    if (presence(kWeights) == Presence::kCached) return;
+    if (has_weights() ? presence(kWeights) == Presence::kCached : fetch(kWeights)) return;
     if (!fetch(kIndex)) return require(kWeights);
     for (const std::string& shard : shards_of(cache_.snapshot(commit_) / kIndex)) require(shard);
   }
@@ -115,8 +134,9 @@ class Pull {
   // Another program may have left a snapshot without saying which optional files the model lacks. The Hub is asked
   // once, and the model still starts if it cannot be.
   void settle_unknown_files() {
-    for (const char* name : kOptionalFiles) {
+    for (const auto& [name, replaced_by] : kOptionalFiles) {
       if (hub_offline() || presence(name) != Presence::kUnknown) continue;
+      if (replaced_by != nullptr && has_key(cache_.snapshot(commit_) / kTokenizerConfig, replaced_by)) continue;
       std::optional<RemoteFile> file;
       try {
         file = hub(name).describe(commit_, name);
