@@ -1,6 +1,3 @@
-if(NOT TARGET dyn_cpu)
-  return()
-endif()
 dyn_test(device_test
   SOURCES comparison.cpp devices.cpp random_model.cpp reference.cpp step.cpp tensor.cpp
           draw_test.cpp operations_test.cpp steadiness_test.cpp steps_test.cpp

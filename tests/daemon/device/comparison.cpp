@@ -2,19 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace dyn::test {
 namespace {
 
-// A normal error passes six deviations twice in a billion. Eight leaves room for the deviation being an estimate.
-constexpr double kDeviations = 8;
-// A run shows one token for each output, so a small step runs again until it has had about this many rows.
-constexpr size_t kRowsToRun = 32;
+// In deviations. A normal error passes six twice in a billion, and eight leaves room for the deviation being an
+// estimate. The root mean square of many errors is close to one.
+constexpr double kWorstError = 8, kTypicalError = 2;
+// A run shows one token for each output, so a smaller step runs again until it has had this many rows.
+constexpr size_t kManyRows = 32;
 
-double root_mean_square_difference(const Values& a, const Values& b) {
-  double squares = 0;
-  for (size_t i = 0; i < a.size(); ++i) squares += (a[i] - b[i]) * (a[i] - b[i]);
-  return std::sqrt(squares / a.size());
+double root_mean_square(const Values& values) {
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / values.size());
 }
 
 }  // namespace
@@ -28,18 +28,22 @@ Comparison::Comparison(std::unique_ptr<Device> device, const ModelSpec& spec, co
 
 testing::AssertionResult Comparison::agrees(const Step& step, const Step& device_step) {
   const std::vector<Expected> expected = expect(step);
-  for (size_t rows = 0; rows < kRowsToRun; rows += step.tokens.size()) {
+  for (size_t rows = 0; rows < kManyRows; rows += step.tokens.size()) {
     std::vector<Draw> draws(expected.size(), {.logprob = true});
     for (Draw& draw : draws) draw.given = vocabulary_ - 1 - tokens_scored_++ % vocabulary_;  // the ragged end first
     const std::vector<Choice> choices = device_model_.run(device_step, draws);
     if (choices.size() != draws.size()) return testing::AssertionFailure() << choices.size() << " choices came back";
+    Values errors;  // in deviations
     for (size_t i = 0; i < choices.size(); ++i) {
       const double logprob = expected[i].logprobs[draws[i].given];
-      if (choices[i].token == draws[i].given && std::abs(choices[i].logprob - logprob) <= expected[i].tolerance)
-        continue;
+      errors.push_back(std::abs(choices[i].logprob - logprob) / expected[i].deviation);
+      if (choices[i].token == draws[i].given && errors.back() <= kWorstError) continue;
       return testing::AssertionFailure() << "row " << step.output_rows[i] << " gave token " << choices[i].token
                                          << " at " << choices[i].logprob << ", not " << draws[i].given << " at "
-                                         << logprob << " within " << expected[i].tolerance;
+                                         << logprob << " with a deviation of " << expected[i].deviation;
+    }
+    if (errors.size() >= kManyRows && root_mean_square(errors) > kTypicalError) {
+      return testing::AssertionFailure() << "the typical error is " << root_mean_square(errors) << " deviations";
     }
   }
   return testing::AssertionSuccess();
@@ -54,8 +58,10 @@ std::vector<Comparison::Expected> Comparison::expect(const Step& step) {
   rounded_model_.run(step);
   std::vector<Expected> expected;
   for (size_t i = 0; i < step.output_rows.size(); ++i) {
-    const Values exact = log_softmax(exact_.logits()[i]), rounded = log_softmax(rounded_.logits()[i]);
-    expected.push_back({exact, kDeviations * root_mean_square_difference(exact, rounded)});
+    const Values exact = log_softmax(exact_.logits()[i]);
+    Values errors = log_softmax(rounded_.logits()[i]);
+    std::ranges::transform(errors, exact, errors.begin(), std::minus());
+    expected.push_back({exact, root_mean_square(errors)});
   }
   return expected;
 }

@@ -1,8 +1,8 @@
 // Holds a device's log-probabilities against the reference's, to a tolerance that comes from the arithmetic.
 //
 // The reference runs twice: exactly, and rounding to BF16 wherever a device may. The root mean square of the
-// difference, over a row's vocabulary, is what rounding alone does to that row. A device rounds at other moments, and
-// so gets other errors of that size, each a sum of many small ones.
+// difference, over a row's vocabulary, is that row's deviation: what rounding alone does. A device rounds at other
+// moments, and so gets other errors of that size, each a sum of many small ones.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -29,7 +29,7 @@ class Comparison {
  private:
   struct Expected {
     Values logprobs;
-    double tolerance;
+    double deviation;
   };
 
   std::vector<Expected> expect(const Step& step);

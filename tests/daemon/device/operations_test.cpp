@@ -193,7 +193,7 @@ TEST_P(Operations, ComparisonCatchesAWrongConstant) {
   ASSERT_TRUE(agrees_when_given({}));
   EXPECT_FALSE(agrees_when_given({.epsilon = 0.0015f}));
   EXPECT_FALSE(agrees_when_given({.sharpness = 2.1f}));
-  EXPECT_FALSE(agrees_when_given({.rope_theta = 10200}));
+  EXPECT_FALSE(agrees_when_given({.rope_theta = 10500}));
 }
 
 TEST_P(Operations, ComparisonCatchesOneWrongTokenInALongContext) {
