@@ -40,7 +40,11 @@ static bool fail(dyn_channel* channel, const char* fault) {
 }
 
 void dyn_channel_init(dyn_channel* channel, int socket, void* ours, const void* theirs, uint32_t ring_bytes) {
-  *channel = (dyn_channel){.socket = socket, .ring_bytes = ring_bytes, .ours = ours, .theirs = theirs};
+  *channel = (dyn_channel){.socket = socket,
+                           .ring_bytes = ring_bytes,
+                           .max_message_bytes = DYN_WIRE_MAX_MESSAGE_BYTES,
+                           .ours = ours,
+                           .theirs = theirs};
   __atomic_store_n(&channel->ours->bell_at_read, UINT64_MAX, __ATOMIC_RELEASE);
 }
 
@@ -81,7 +85,7 @@ static bool peek(dyn_channel* channel, dyn_wire_header* header) {
   const dyn_queue* inbox = &channel->inbox;
   if (dyn_queue_bytes(inbox) < sizeof *header || channel->fault) return false;
   memcpy(header, inbox->data + inbox->start, sizeof *header);
-  if (header->bytes > DYN_WIRE_MAX_MESSAGE_BYTES || header->bytes % 4 != 0) {
+  if (header->bytes > channel->max_message_bytes || header->bytes % 4 != 0) {
     return fail(channel, "a message has an impossible length");
   }
   return dyn_queue_bytes(inbox) - sizeof *header >= header->bytes;

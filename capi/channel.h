@@ -15,6 +15,7 @@ extern "C" {
 typedef struct dyn_channel {
   int socket;
   uint32_t ring_bytes;
+  uint32_t max_message_bytes; /* A longer one from the peer is a fault. */
   dyn_wire_half* ours;
   const dyn_wire_half* theirs;
   uint64_t written; /* The true values of our indices. Those in `ours` are copies, for the peer. */

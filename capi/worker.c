@@ -7,7 +7,7 @@
 #include "capi/status.h"
 #include "dyn_worker.h"
 
-enum { JOBS_PER_TAKE = 256 };
+enum { JOBS_PER_TAKE = 4096 };
 
 struct dyn_worker {
   dyn_channel channel;

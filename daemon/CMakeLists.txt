@@ -6,3 +6,6 @@ add_subdirectory(engine)
 add_subdirectory(model)
 add_subdirectory(supervisor)
 add_subdirectory(text)
+
+add_executable(dynd main.cpp)
+target_link_libraries(dynd PRIVATE dyn_engine dyn_supervisor)

@@ -136,7 +136,7 @@ typedef struct dyn_request {
 
   uint32_t flags;
   int32_t priority;   /* Higher runs first. Default 0. */
-  int32_t max_tokens; /* Default: until the context is full. 0 only reads, and may score, the prompt. */
+  int32_t max_tokens; /* Default: the model's, or until the context is full. 0 only reads or scores the prompt. */
   int32_t top_k;      /* Keep the k likeliest tokens. 0 keeps all. */
   float temperature;  /* 0 or more. 0 is greedy. Applied first, then top_k, then top_p. */
   float top_p;        /* Above 0, at most 1. Keep the likeliest tokens that make up this probability. */

@@ -1,1 +1,7 @@
-dyn_library(dyn_base SOURCES file.cpp json.cpp mapping.cpp LINKS Boost::headers fmt::fmt nlohmann_json::nlohmann_json)
+dyn_library(dyn_base SOURCES child.cpp file.cpp json.cpp mapping.cpp LINKS Boost::headers fmt::fmt nlohmann_json::nlohmann_json)
+
+find_package(spdlog REQUIRED)
+pkg_check_modules(liburing REQUIRED IMPORTED_TARGET GLOBAL liburing)
+dyn_library(dyn_loop
+  SOURCES background.cpp epoll_poller.cpp event_loop.cpp log.cpp uring_poller.cpp
+  LINKS dyn_base PkgConfig::liburing spdlog::spdlog Threads::Threads)

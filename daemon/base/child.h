@@ -1,0 +1,40 @@
+// A child process that cannot outlive its parent.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "daemon/base/fd.h"
+
+namespace dyn {
+
+class Child {
+ public:
+  // `arguments` start with the program's name. The child gets `passed` as its descriptor `passed_as`, and default
+  // signal handling. The kernel kills it when the calling thread ends, however that happens.
+  Child(const std::filesystem::path& program, const std::vector<std::string>& arguments, const Fd& passed,
+        int passed_as);
+  Child(const Child&) = delete;
+  ~Child() { kill(); }
+
+  pid_t pid() const { return pid_; }
+
+  // Each returns the status as waitpid gives it. A child that was already exiting keeps its own.
+  int wait();
+  int kill();
+
+ private:
+  pid_t pid_ = -1;
+  int status_ = 0;
+};
+
+// The status of a child whose program could not be run, as in a shell.
+constexpr int kCannotRun = 127;
+
+// "exited with status 1", or "was killed by signal 9 (Killed)".
+std::string describe_exit(int status);
+
+}  // namespace dyn

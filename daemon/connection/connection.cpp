@@ -1,0 +1,91 @@
+#include "daemon/connection/connection.h"
+
+#include "daemon/base/log.h"
+
+namespace dyn {
+namespace {
+
+constexpr uint32_t kRingBytes = 128 << 10;
+
+}  // namespace
+
+Connection::Connection(EventLoop& loop, Fd socket, uid_t uid, Service& service, bool surplus,
+                       std::function<void()> on_closed)
+    : Link(loop, std::move(socket), kRingBytes, dyn_part_bytes(sizeof(dyn_wire_request)) + DYN_WIRE_MAX_REQUEST_BYTES),
+      uid_(uid),
+      service_(service),
+      surplus_(surplus),
+      on_closed_(std::move(on_closed)) {}
+
+void Connection::on_hello() {
+  if (surplus_) throw Error("dynd has {} connections, which is its limit", service_.limits.connections);
+}
+
+void Connection::on_message(MessageReader& message) {
+  switch (message.type()) {
+    case DYN_WIRE_REQUEST:
+      return take_request(message);
+    case DYN_WIRE_CANCEL:
+      return on_cancel(message.fixed<dyn_wire_cancel>());
+    default:
+      throw BrokenPeer("a message is of an unknown type");
+  }
+}
+
+void Connection::take_request(MessageReader& message) {
+  const auto head = message.fixed<dyn_wire_request>();
+  const Reply::Key key(head.tag, received_++);
+  const size_t bytes = message.bytes_left();
+  Reply& reply = replies_.try_emplace(key, backlog_, key, head.slot, ++service_.last_request_id, bytes).first->second;
+  open_request_bytes_ += bytes;
+  try {
+    check_quotas();
+    ClientRequest request = read_request(head, message, uid_);
+    if (request.op != DYN_STATUS) return service_.start(std::move(request), reply);
+    reply.add_output({}, {}, service_.status());
+    reply.finish(DYN_FINISH_STOP);
+  } catch (const Error& error) {
+    reply.fail(status_of(error), error.what());
+  }
+}
+
+void Connection::check_quotas() const {
+  const auto check = [](size_t used, size_t limit, std::string_view what) {
+    if (used > limit) throw Refusal(DYN_BUSY, "this connection is at its limit of {} {}", limit, what);
+  };
+  check(replies_.size(), service_.limits.open_requests, "open requests");
+  check(open_request_bytes_, service_.limits.open_request_bytes, "bytes of open requests");
+  check(backlog_.bytes, service_.limits.undelivered_bytes, "bytes of output that it has not polled");
+}
+
+void Connection::on_cancel(const dyn_wire_cancel& cancel) {
+  const auto end = replies_.lower_bound({cancel.tag, cancel.submitted});
+  for (auto entry = replies_.lower_bound({cancel.tag, 0}); entry != end; ++entry) {
+    if (!entry->second.finished()) service_.cancel(entry->second);
+  }
+}
+
+bool Connection::wants_messages() const {
+  return replies_.size() < service_.limits.open_requests + service_.limits.undelivered_refusals;
+}
+
+void Connection::on_send() {
+  while (!backlog_.replies.empty() && dyn_queue_bytes(&outbox()) < kRingBytes) {
+    Reply& reply = *backlog_.replies.front();
+    backlog_.replies.pop_front();
+    reply.deliver(outbox());
+    if (!reply.finished()) continue;
+    open_request_bytes_ -= reply.request_bytes();
+    replies_.erase(reply.key());
+  }
+}
+
+void Connection::on_close(std::string_view fault) {
+  if (!fault.empty()) log_warning(fmt::format("ended a connection of uid {}: {}", uid_, fault));
+  for (auto& [key, reply] : replies_) {
+    if (!reply.finished()) service_.cancel(reply);
+  }
+  loop().defer(on_closed_);
+}
+
+}  // namespace dyn

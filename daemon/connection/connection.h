@@ -1,0 +1,61 @@
+// One client: its requests come in checked and within its limits, and its replies go out as its ring has room.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "daemon/connection/link.h"
+#include "daemon/connection/reply.h"
+#include "daemon/connection/request.h"
+
+namespace dyn {
+
+// Past one of these a client gets DYN_BUSY. All but the first are for each connection.
+struct Limits {
+  size_t connections = 4096;
+  size_t open_requests = 1'000'000;
+  size_t open_request_bytes = size_t{2} << 30;
+  size_t undelivered_bytes = size_t{256} << 20;
+  // Refusals take memory too. With this many of them undelivered, dynd stops reading the client's requests.
+  size_t undelivered_refusals = 4096;
+};
+
+// What connections need of the rest of dynd, and share.
+struct Service {
+  // Takes the request, and must finish its reply in time; or refuses it by throwing an Error.
+  std::function<void(ClientRequest, Reply&)> start;
+  // Must finish the reply at once.
+  std::function<void(Reply&)> cancel;
+  // The answer to DYN_STATUS.
+  std::function<std::string()> status;
+  Limits limits;
+  uint64_t last_request_id = 0;
+};
+
+class Connection final : public Link {
+ public:
+  // A `surplus` connection is past the limit, and is only told so. `on_closed` runs as a deferred action.
+  Connection(EventLoop& loop, Fd socket, uid_t uid, Service& service, bool surplus, std::function<void()> on_closed);
+
+ private:
+  void on_hello() override;
+  void on_message(MessageReader& message) override;
+  void on_cancel(const dyn_wire_cancel& cancel) override;
+  bool wants_messages() const override;
+  void on_send() override;
+  void on_close(std::string_view fault) override;
+
+  void take_request(MessageReader& message);
+  void check_quotas() const;
+
+  uid_t uid_;
+  Service& service_;
+  bool surplus_;
+  std::function<void()> on_closed_;
+  std::map<Reply::Key, Reply> replies_;  // Until each has delivered its last event.
+  Backlog backlog_{.sender = *this};
+  uint64_t received_ = 0;
+  size_t open_request_bytes_ = 0;
+};
+
+}  // namespace dyn

@@ -1,0 +1,31 @@
+// Accepts clients, and owns their connections.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "daemon/connection/connection.h"
+
+namespace dyn {
+
+class Server {
+ public:
+  // The limit on connections is lowered to what the process's limit on descriptors allows.
+  Server(EventLoop& loop, int listener, Service service);
+
+  size_t connections() const { return admitted_; }
+
+ private:
+  void listen();
+  void accept_client();
+
+  EventLoop& loop_;
+  int listener_;
+  Service service_;
+  std::unordered_map<uint64_t, Connection> connections_;
+  uint64_t last_key_ = 0;
+  size_t admitted_ = 0;
+  std::optional<EventLoop::Watch> watch_;  // Empty while there is no descriptor for another client.
+};
+
+}  // namespace dyn

@@ -1,0 +1,95 @@
+// dynd: puts the parts together, serves until a signal says stop, and turns any failure into one line.
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "daemon/base/log.h"
+#include "daemon/config/config.h"
+#include "daemon/connection/server.h"
+#include "daemon/connection/socket_file.h"
+#include "daemon/supervisor/model_folder.h"
+#include "daemon/supervisor/status.h"
+#include "daemon/supervisor/supervisor.h"
+
+namespace dyn {
+namespace {
+
+// A descriptor that is readable once dynd has been told to stop. Call it before there are threads.
+Fd catch_stop_signals() {
+  std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
+  std::signal(SIGCHLD, SIG_DFL);  // Inherited as ignored, it would hide how a child ended.
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  Fd fd(signalfd(-1, &signals, SFD_CLOEXEC));
+  if (!fd) throw system_error("catch signals");
+  return fd;
+}
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void serve(Config config) {
+  raise_descriptor_limit();
+  const Fd stop_signals = catch_stop_signals();
+  // Clients that come during the loading wait in the socket's queue.
+  const SocketFile socket(config.socket);
+  EventLoop loop;
+  bool stopping = false;
+  const EventLoop::Watch stop_watch(loop, stop_signals.get(), [&] { stopping = true; });
+
+  const auto folder = find_model_folder(config.model, loop, [&] { return stopping; });
+  if (!folder) return;
+  config.worker.model_folder = *folder;
+  Supervisor supervisor(loop, config.model, config.worker);
+  loop.run_until([&] { return stopping || supervisor.ready(); });
+  if (stopping) return;
+
+  const Server server(loop, socket.fd(),
+                      {.start = std::bind_front(&Supervisor::start, &supervisor),
+                       .cancel = std::bind_front(&Supervisor::cancel, &supervisor),
+                       .status = [&] { return status_json(supervisor, loop.name(), server.connections()); }});
+  const WorkerInfo& model = supervisor.model();
+  log_info(fmt::format("serving {} at {}, on {} ({}), with a KV cache of {} tokens", config.model,
+                       config.socket.string(), model.device, model.detail, model.pool_tokens()));
+  loop.run_until([&] { return stopping; });
+  log_info("stopping");
+}
+
+int be_worker(const WorkerSettings& settings) {
+  prctl(PR_SET_NAME, "dynd-worker");  // Otherwise "exe".
+  std::signal(SIGINT, SIG_IGN);       // A terminal sends it to the whole group, and dynd is the one to act on it.
+  return run_worker(settings, Fd(kWorkerSocketFd));
+}
+
+int run(int argc, char** argv) try {
+  const std::optional<Config> config = parse_config(argc, argv);
+  if (config && config->is_worker) return be_worker(config->worker);
+  if (config) serve(*config);
+  return EXIT_SUCCESS;
+} catch (const PullFailed&) {
+  return EXIT_FAILURE;
+} catch (const std::exception& error) {
+  std::string line = error.what();
+  std::ranges::replace(line, '\n', ' ');
+  std::fprintf(stderr, "dynd: %s\n", line.c_str());
+  return EXIT_FAILURE;
+}
+
+}  // namespace
+}  // namespace dyn
+
+int main(int argc, char** argv) {
+  const int status = dyn::run(argc, argv);
+  std::fflush(nullptr);
+  std::quick_exit(status);  // A background thread may still be at work, so static objects must not be destroyed.
+}
