@@ -19,41 +19,73 @@ namespace dyn::HWY_NAMESPACE {
 
 constexpr float kNoScore = -std::numeric_limits<float>::infinity();
 
-// The KV tiles of one head in one span. Past the row that it was found for, it repeats that row's tile.
-using Span = std::array<const Pair*, kSpanTokens / kKvTileTokens>;
+// The KV tiles of one head in one span, as far as some row. A panel of keys may reach into one more, so the last
+// repeats.
+struct Span {
+  std::array<const Pair*, kSpanTokens / kKvTileTokens + 1> tiles;
+  uint32_t count;
 
-inline Span find_span(const Heads& heads, uint32_t head, const Row& row, uint32_t index) {
-  Span span;
-  const uint32_t first = index * span.size(), last = row.position / kKvTileTokens;
-  for (uint32_t i = 0; i < span.size(); ++i) {
-    span[i] = first + i > last ? span[i - 1] : heads.kv.tile(row.sequence->blocks[heads.layer_group], head, first + i);
+  Span(const Heads& heads, uint32_t head, const Row& row, uint32_t index)
+      : count(std::min(kSpanTokens - 1, row.position - index * kSpanTokens) / kKvTileTokens + 1) {
+    for (uint32_t i = 0; i < count; ++i) {
+      tiles[i] = heads.kv.tile(row.sequence->blocks[heads.layer_group], head, index * kSpanTokens / kKvTileTokens + i);
+    }
+    tiles[count] = tiles[count - 1];
   }
-  return span;
-}
+};
 
-// The first `tokens` of a span. Blocks are scattered, so whatever a kernel reads of `span` it prefetches of `next`.
+// Prefetches a span, two lines for each step of the kernel that reads the span before. The hardware cannot foresee
+// scattered tiles, and fetches them fastest two at a time, each in the order of its addresses.
+class Prefetcher {
+ public:
+  struct Lines {
+    const Pair *first, *second;
+
+    HWY_INLINE void step() {
+      prefetch(std::exchange(first, first + kLanes));
+      prefetch(std::exchange(second, second + kLanes));
+    }
+  };
+
+  Prefetcher(const Span& span, uint32_t width) : span_(span), tile_pairs_(width * kKvTileTokens) {}
+
+  // For the next `steps`, which must divide a tile evenly.
+  Lines take(uint32_t steps) {
+    const Lines lines{span_.tiles[tile_] + offset_, span_.tiles[tile_ + 1] + offset_};
+    offset_ += steps * kLanes;
+    if (offset_ == tile_pairs_) {
+      offset_ = 0;
+      if (tile_ + 2 < span_.count) tile_ += 2;
+    }
+    return lines;
+  }
+
+ private:
+  const Span& span_;
+  uint32_t tile_pairs_, tile_ = 0, offset_ = 0;
+};
+
 struct Reading {
-  const Span &span, &next;
+  const Span& span;
   uint32_t tokens, width;  // the width is the padded head_dim
+  Prefetcher next;
 };
 
 template <uint32_t kRows>
 struct ScoreKeys {
-  static void run(const Input* queries, const Reading& reading, float* scores) {
+  static void run(const Input* queries, Reading& reading, float* scores) {
+    const Input* end = queries + reading.width * kTileRows;
     for (uint32_t token = 0; token < reading.tokens; token += kPanel) {
-      const uint32_t left_tile = token / kKvTileTokens, right_tile = (token + kLanes) / kKvTileTokens;
-      const Pair* left = reading.span[left_tile] + token % kKvTileTokens;
-      const Pair* right = reading.span[right_tile] + (token + kLanes) % kKvTileTokens;
-      const Pair *next_left = reading.next[left_tile], *next_right = reading.next[right_tile];
+      const Pair* left = reading.span.tiles[token / kKvTileTokens] + token % kKvTileTokens;
+      const Pair* right = reading.span.tiles[(token + kLanes) / kKvTileTokens] + (token + kLanes) % kKvTileTokens;
       Tile<kRows> tile;
       tile.clear();
-      size_t offset = 0;
-      for (uint32_t chunk = 0; chunk < reading.width / kChunk; ++chunk) {
+      for (const Input* inputs = queries; inputs != end; inputs += kChunkInputs) {
+        Prefetcher::Lines ahead = reading.next.take(kChunk / 2);
 #pragma GCC unroll 2
-        for (uint32_t at = 0; at < kChunk; at += 2, offset += kKvTileTokens) {
-          prefetch(next_left + offset);
-          if constexpr (kPanel > kKvTileTokens) prefetch(next_right + offset);
-          tile.add(queries + chunk * kChunkInputs + at, left + offset, right + offset);
+        for (uint32_t at = 0; at < kChunk; at += 2, left += kKvTileTokens, right += kKvTileTokens) {
+          ahead.step();
+          tile.add(inputs + at, left, right);
         }
       }
       tile.store(scores + token, kSpanTokens);
@@ -64,20 +96,18 @@ struct ScoreKeys {
 // sums = sums * decay + weights * V
 template <uint32_t kRows>
 struct WeighValues {
-  static void run(const Input* weights, const Reading& reading, const float* decay, float* sums) {
+  static void run(const Input* weights, Reading& reading, const float* decay, float* sums) {
     const size_t width = reading.width;
     for (uint32_t dim = 0; dim < width; dim += kPanel) {
       Tile<kRows> tile;
       tile.clear();
       for (uint32_t token = 0; token < reading.tokens; token += kKvTileTokens) {
-        const size_t offset = width * kKvTileTokens / 2 + dim;
-        const Pair* values = reading.span[token / kKvTileTokens] + offset;
-        const Pair* next = reading.next[token / kKvTileTokens] + offset;
+        const Pair* values = reading.span.tiles[token / kKvTileTokens] + width * kKvTileTokens / 2 + dim;
         const Input* inputs = weights + token / kChunk * kChunkInputs + token % kChunk;
         const Input* end = inputs + std::min(kKvTileTokens, reading.tokens - token);
-        for (; inputs < end; inputs += 2, values += width, next += width) {
-          prefetch(next);
-          if constexpr (kPanel * sizeof(Pair) > 64) prefetch(next + kLanes);
+        Prefetcher::Lines ahead = reading.next.take(kKvTileTokens / 2);
+        for (; inputs < end; inputs += 2, values += width) {
+          ahead.step();
           tile.add(inputs, values, values + kLanes);
         }
       }
@@ -98,8 +128,8 @@ class AttentionTask {
       : attention_(attention),
         heads_(attention.heads),
         task_(task),
-        head_(task / attention.groups.size()),
-        group_(attention.groups[task % attention.groups.size()]),
+        head_(task % heads_.shape.kv_heads),
+        group_(attention.groups[task / heads_.shape.kv_heads]),
         rows_(attention.rows.subspan(group_.first, group_.count)),
         row_queries_(heads_.shape.q_heads / heads_.shape.kv_heads),
         width_(padded(heads_.shape.head_dim)) {}
@@ -110,10 +140,10 @@ class AttentionTask {
     std::fill_n(totals_, queries * kLanes, 0.0f);
     std::fill_n(sums_, queries * width_, 0.0f);
 
-    Part part{0, group_.count, 0, group_.shared_spans};
-    if (group_.shared_spans == 0) part = own_part(0);
+    const bool shares = group_.shared_spans != 0;
+    Part part = shares ? Part{0, group_.count, 0, group_.shared_spans} : own_part(0);
     Span span = first_span(part);
-    for (uint32_t row = group_.shared_spans == 0 ? part.end_row : 0; row < rows_.size(); row = part.end_row) {
+    for (uint32_t row = shares ? 0 : part.end_row; row < rows_.size(); row = part.end_row) {
       const Part next = own_part(row);
       attend(part, span, first_span(next));
       part = next;
@@ -135,12 +165,12 @@ class AttentionTask {
     return {first_row, end, group_.shared_spans, rows_[end - 1].position / kSpanTokens + 1};
   }
 
-  Span first_span(const Part& part) const { return find_span(heads_, head_, rows_[part.end_row - 1], part.first_span); }
+  Span first_span(const Part& part) const { return Span(heads_, head_, rows_[part.end_row - 1], part.first_span); }
 
   // The thread's next task is most likely the following one.
   Span next_task_span() const {
-    const uint32_t task = (task_ + 1) % attention_.tasks(), groups = attention_.groups.size();
-    return find_span(heads_, task / groups, attention_.rows[attention_.groups[task % groups].first], 0);
+    const uint32_t task = (task_ + 1) % attention_.tasks(), heads = heads_.shape.kv_heads;
+    return Span(heads_, task % heads, attention_.rows[attention_.groups[task / heads].first], 0);
   }
 
   // `span` is the part's first on entry, and `after` on return.
@@ -154,7 +184,7 @@ class AttentionTask {
       }
     }
     for (uint32_t index = part.first_span; index < part.end_span; ++index) {
-      const Span next = index + 1 < part.end_span ? find_span(heads_, head_, rows_[part.end_row - 1], index + 1) : after;
+      const Span next = index + 1 < part.end_span ? Span(heads_, head_, rows_[part.end_row - 1], index + 1) : after;
       for (uint32_t query = first_query; query < end_query; query += kTileRows) {
         fold(input_at(operand, query - first_query, 0), query, std::min(kTileRows, end_query - query), index, span,
              query == first_query ? next : span);
@@ -166,7 +196,7 @@ class AttentionTask {
   // Folds one span into the running softmax of one tile of queries.
   void fold(const Input* operand, uint32_t first_query, uint32_t queries, uint32_t index, const Span& span,
             const Span& next) {
-    const Reading reading{span, next, visible_tokens(first_query + queries - 1, index), width_};
+    Reading reading{span, visible_tokens(first_query + queries - 1, index), width_, {next, width_}};
     for_rows<ScoreKeys>(queries)(operand, reading, scores_);
 
     const uint32_t tokens = hwy::RoundUpTo(reading.tokens, kPanel);
@@ -207,7 +237,9 @@ class AttentionTask {
   }
 
   // Where a query starts in its row, both of q and of the output.
-  uint32_t column(uint32_t query) const { return (head_ * row_queries_ + query % row_queries_) * heads_.shape.head_dim; }
+  uint32_t column(uint32_t query) const {
+    return (head_ * row_queries_ + query % row_queries_) * heads_.shape.head_dim;
+  }
 
   void finish(uint32_t query) {
     const uint32_t row = group_.first + query / row_queries_, start = column(query), head_dim = heads_.shape.head_dim;

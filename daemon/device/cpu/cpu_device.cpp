@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/interprocess/anonymous_shared_memory.hpp>
 #include <cmath>
 #include <numeric>
 #include <optional>
@@ -23,7 +24,7 @@ namespace {
 // Products are at their peak well below this, and a larger step only lengthens the gaps in running streams.
 constexpr uint32_t kDefaultStepRows = 512;
 constexpr size_t kLogitsBytes = size_t{48} << 20;
-constexpr uint32_t kTaskRows = 8;     // of the work that goes row by row
+constexpr uint32_t kTaskRows = 8;    // of the work that goes row by row
 constexpr uint32_t kTaskTiles = 12;  // of a product
 constexpr size_t kMiB = size_t{1} << 20;
 
@@ -170,15 +171,15 @@ class CpuDevice final : public Device {
   std::span<const Choice> collect() override { return choices_[steps_collected_++ % choices_.size()]; }
 
  private:
-  // Each register is an arena of its own, which takes memory only for the rows that steps have had.
+  // Registers start as zeros, which is their padding, and take memory only for the rows that steps have had.
   void create_registers(StepLimits limits) {
     const auto floats = [&](uint32_t rows, uint32_t width) {
       const size_t stride = padded(width) | kChunk;  // not a multiple of the page, for the L1 cache's sake
-      return Floats{allocate<float>(rows * stride * sizeof(float)), stride};
+      return Floats{static_cast<float*>(allocate(rows * stride * sizeof(float))), stride};
     };
     const auto operand = [&](uint32_t width) {
       const size_t rows = hwy::RoundUpTo(limits.rows, kernels_.tile_rows);
-      return Operand{allocate<void>(rows * padded(width) * kernels_.operand_bytes), padded(width)};
+      return Operand{allocate(rows * padded(width) * kernels_.operand_bytes), padded(width)};
     };
     residual_ = floats(limits.rows, shape_.hidden);
     qkv_ = floats(limits.rows, (shape_.q_heads + 2 * shape_.kv_heads) * shape_.head_dim);
@@ -195,9 +196,8 @@ class CpuDevice final : public Device {
     for (std::vector<Choice>& choices : choices_) choices.reserve(limits.outputs);
   }
 
-  template <typename T>
-  T* allocate(size_t bytes) {
-    return registers_.emplace_back(std::make_unique<Arena>("dyn-register", bytes))->template at<T>(0);
+  void* allocate(size_t bytes) {
+    return registers_.emplace_back(boost::interprocess::anonymous_shared_memory(bytes)).get_address();
   }
 
   template <typename Work>
@@ -208,10 +208,13 @@ class CpuDevice final : public Device {
     });
   }
 
-  std::span<const float> values(const Vector& vector) const { return {weights_->at<float>(vector.offset), vector.size}; }
+  std::span<const float> values(const Vector& vector) const {
+    return {weights_->at<float>(vector.offset), vector.size};
+  }
 
   Panels panels(const Matrix& matrix, Use use) const {
-    return {weights_->at<Pair>(matrix.offset), count_panels(use, matrix.outputs, kernels_.lanes), padded(matrix.inputs)};
+    return {weights_->at<Pair>(matrix.offset), count_panels(use, matrix.outputs, kernels_.lanes),
+            padded(matrix.inputs)};
   }
 
   Heads heads(KvLayer layer) const {
@@ -275,7 +278,7 @@ class CpuDevice final : public Device {
   uint32_t block_tokens_ = 0;
   size_t layer_bytes_ = 0, block_bytes_ = 0;
 
-  std::vector<std::unique_ptr<Arena>> registers_;
+  std::vector<boost::interprocess::mapped_region> registers_;
   Floats residual_{}, qkv_{}, turns_{}, logits_{}, sampler_scratch_{};
   Operand normed_{}, attended_{}, gated_{};
   Operand update_{};  // one of the last two

@@ -1,8 +1,8 @@
 // The CPU kernels of one instruction set, and the layouts that they share with the device.
 //
 // Every product, attention's two among them, is built from one register tile (tile-inl.h): some rows of an operand
-// times two vectors of BF16 pairs. Each output is one lane's sum, taken in the order of its inputs, so the tile's height,
-// the row's place in it and the thread that runs it cannot change a bit of the result.
+// times two vectors of BF16 pairs. Each output is one lane's sum, taken in the order of its inputs, so the tile's
+// height, the row's place in it and the thread that runs it cannot change a bit of the result.
 #pragma once
 
 #include <cstddef>
@@ -69,7 +69,8 @@ struct KvView {
 
   size_t key_pairs() const { return size_t{padded(head_dim)} * kKvTileTokens / 2; }
   Pair* tile(std::span<const BlockId> blocks, uint32_t head, uint32_t index) const {
-    return data + blocks[index / block_tiles] * block_pairs + (head * block_tiles + index % block_tiles) * 2 * key_pairs();
+    return data + blocks[index / block_tiles] * block_pairs +
+           (head * block_tiles + index % block_tiles) * 2 * key_pairs();
   }
 };
 
@@ -109,8 +110,8 @@ struct Kernels {
   void (*normalize)(const float* in, std::span<const float> gain, float epsilon, Operand out, uint32_t row);
   // One panel times some tiles of rows.
   void (*multiply)(const Product& product, uint32_t panel, uint32_t first_tile, uint32_t end_tile);
-  // Turns a row's q and k by `turns` (the cosines, then the sines) and stores its k and v. Rows of one KV tile must come
-  // in order, from one thread.
+  // Turns a row's q and k by `turns` (the cosines, then the sines) and stores its k and v. Rows of one KV tile must
+  // come in order, from one thread.
   void (*append_kv)(const Heads& heads, const Row& row, const float* turns);
   void (*attend)(const Attention& attention, uint32_t task);
   // `logits` is followed by padding, and `scratch` is as long as both.

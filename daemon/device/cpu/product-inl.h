@@ -28,6 +28,9 @@ inline void normalize(const float* in, std::span<const float> gain, float epsilo
   }
 }
 
+// How far ahead a tile prefetches its inputs, which another core may have written.
+constexpr uint32_t kInputLead = 4 * kChunkInputs;
+
 // Weights that a tile prefetches while it runs: `step` bytes further for each pair of inputs.
 struct Ahead {
   const char* start;
@@ -42,8 +45,8 @@ struct MultiplyTile {
     for (const Input* end = inputs + size_t{chunks} * kChunkInputs; inputs != end; inputs += kChunkInputs) {
 #pragma GCC unroll 2
       for (uint32_t at = 0; at < kChunk; at += 2, weights += kPanel, ahead.start += ahead.step) {
-        prefetch(ahead.start);
-        if constexpr (kPanel * sizeof(Pair) > 64) prefetch(ahead.start + 64);
+        prefetch_panel_row(ahead.start);
+        if constexpr (kRows > 4) prefetch(inputs + kInputLead + at * kTileRows);
         tile.add(inputs + at, weights, weights + kLanes);
       }
     }
@@ -74,16 +77,19 @@ HWY_INLINE void finish_row(const Product& product, uint32_t panel, uint32_t row,
 // pace, so that memory works while they do; a lone tile just reads a little ahead of itself.
 inline void multiply(const Product& product, uint32_t panel, uint32_t first_tile, uint32_t end_tile) {
   constexpr size_t kPairBytes = kPanel * sizeof(Pair), kLoneTileLead = 4096;
-  const uint32_t pairs = product.weights.inputs / 2, tiles = hwy::DivCeil(product.rows, kTileRows);
-  const Pair* weights = product.weights.data + size_t{panel} * pairs * kPanel;
-  const char* upcoming = reinterpret_cast<const char*>(weights) + (tiles == 1 ? kLoneTileLead : pairs * kPairBytes);
-  const size_t step = hwy::DivCeil(kPairBytes, size_t{tiles});
+  const size_t pairs = product.weights.inputs / 2, panel_bytes = pairs * kPairBytes;
+  const Pair* weights = product.weights.data + panel * pairs * kPanel;
+  const char* next = reinterpret_cast<const char*>(weights) + (product.rows <= kTileRows ? kLoneTileLead : panel_bytes);
 
   for (uint32_t tile = first_tile; tile < end_tile; ++tile) {
     const uint32_t first_row = tile * kTileRows, rows = std::min(kTileRows, product.rows - first_row);
+    const Ahead ahead{next + panel_bytes * first_row / product.rows, hwy::DivCeil(kPairBytes * rows, product.rows)};
+    if (product.then == Product::Then::kAdd) {
+      for (uint32_t row = 0; row < rows; ++row) prefetch_panel_row(product.out.row(first_row + row) + panel * kPanel);
+    }
     HWY_ALIGN float sums[kTileRows * kPanel];
-    for_rows<MultiplyTile>(rows)(input_at(product.in, first_row, 0), weights, product.weights.inputs / kChunk,
-                                 {upcoming + pairs * kPairBytes * tile / tiles, step}, sums);
+    for_rows<MultiplyTile>(rows)(input_at(product.in, first_row, 0), weights, product.weights.inputs / kChunk, ahead,
+                                 sums);
     for (uint32_t row = 0; row < rows; ++row) finish_row(product, panel, first_row + row, sums + row * kPanel);
   }
 }

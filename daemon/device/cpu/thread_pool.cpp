@@ -2,6 +2,7 @@
 
 #include <hwy/cache_control.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "daemon/base/error.h"
@@ -85,9 +86,12 @@ uint32_t ThreadPool::await_round(uint32_t last_round) {
 void ThreadPool::take_tasks(uint32_t thread) {
   for (uint32_t i = 0; i < threads(); ++i) {
     Share& share = shares_[(thread + i) % threads()];
-    while (share.next.load(std::memory_order_relaxed) < share.end) {
-      const uint32_t task = share.next.fetch_add(1, std::memory_order_relaxed);
-      if (task < share.end) call_(work_, task);
+    for (uint32_t next = 0; (next = share.next.load(std::memory_order_relaxed)) < share.end;) {
+      // Many at first, since an atomic addition waits for the last task's stores; one by one at the end, to finish
+      // together.
+      const uint32_t count = (share.end - next) / 4 + 1;
+      const uint32_t first = share.next.fetch_add(count, std::memory_order_relaxed);
+      for (uint32_t task = first; task < std::min(first + count, share.end); ++task) call_(work_, task);
     }
   }
 }

@@ -29,7 +29,7 @@ class ThreadPool {
  private:
   using Call = void (*)(const void* work, uint32_t task);
 
-  struct alignas(64) Share {
+  struct alignas(128) Share {
     std::atomic<uint32_t> next;
     uint32_t end;
   };
@@ -43,7 +43,7 @@ class ThreadPool {
   uint32_t await_round(uint32_t last_round);
   void take_tasks(uint32_t thread);
 
-  alignas(64) std::atomic<uint32_t> state_ = 0;
+  alignas(128) std::atomic<uint32_t> state_ = 0;
   std::atomic<bool> stopping_ = false;
   const void* work_ = nullptr;
   Call call_ = nullptr;

@@ -76,8 +76,12 @@ HWY_INLINE Vec exp2(Vec x) {
   return hn::IfThenElseZero(hn::Gt(x, hn::Set(df, -100.0f)), hn::BitCast(df, bits));
 }
 
-// Asks for a line to be brought as far as the L2 cache.
-HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
+
+HWY_INLINE void prefetch_panel_row(const void* address) {
+  prefetch(address);
+  if constexpr (kPanel * sizeof(Pair) > 64) prefetch(static_cast<const char*>(address) + 64);
+}
 
 // The sums of kRows rows by one panel. Every loop over them is unrolled, or g++ would keep them in memory.
 template <uint32_t kRows>
@@ -132,7 +136,8 @@ template <template <uint32_t> typename Kernel>
 auto for_rows(uint32_t rows) {
   static constexpr auto kTable = []<uint32_t... kIndex>(std::integer_sequence<uint32_t, kIndex...>) {
     return std::array{&Kernel<kIndex + 1>::run...};
-  }(std::make_integer_sequence<uint32_t, kTileRows>());
+  }
+  (std::make_integer_sequence<uint32_t, kTileRows>());
   return kTable[rows - 1];
 }
 
