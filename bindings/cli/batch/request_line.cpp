@@ -98,9 +98,7 @@ Message to_message(Field field) {
       extra.emplace_back(name, std::move(value));
     }
   }
-  // Otherwise a misspelt "content" would pass for a further field, and the model would see an empty turn.
-  if (!message.content && message.role != "assistant")
-    fail("messages: a {} message has no content", excerpt(message.role));
+  if (!message.content && message.role == "assistant") message.content = "";  // A turn of tool calls alone.
   if (!extra.empty()) message.extra_json = Json(std::move(extra)).dump();
   return message;
 }
