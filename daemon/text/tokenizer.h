@@ -19,8 +19,8 @@ class Tokenizer {
   static Tokenizer load(const std::filesystem::path& folder);
 
   // The text as it stands, where a special token's spelling is that token, with what the post-processor adds (a BOS).
-  // Throws an Error for invalid UTF-8 or more than `max_tokens`, which is the context length. The work is bounded by
-  // `max_tokens`, however long the text is.
+  // Throws an Error for invalid UTF-8 or more than `max_tokens`, which is the context length. A text that is far too
+  // long is only scanned, not encoded.
   std::vector<int32_t> encode(std::string_view text, size_t max_tokens) const;
 
   // A rendered chat. A special token is one only where `specials` says so, and elsewhere is text. Nothing is added,

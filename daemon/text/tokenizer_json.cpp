@@ -29,11 +29,15 @@ class Parser {
 
   bool string(std::string& text) {
     if (table_ == Table::kNone) return tree_.string(text);
-    const std::string_view merge = text;
-    const size_t space = depth_ == kTableDepth ? merge.find(' ') : std::string::npos;  // "a b", or half of ["a", "b"]
+    if (depth_ > kTableDepth) {  // Half of ["a", "b"].
+      result_.merges.push_back(text);
+      return true;
+    }
+    const std::string_view merge = text;  // "a b"
+    const size_t space = merge.find(' ');
     result_.merges.push_back(merge.substr(0, space));
-    if (space != std::string::npos) result_.merges.push_back(merge.substr(space + 1));
-    return table_ == Table::kMerges;
+    result_.merges.push_back(merge.substr(space + 1));
+    return table_ == Table::kMerges && space != std::string::npos;
   }
 
   bool start_object(size_t size) {
@@ -64,6 +68,7 @@ class Parser {
 
   bool enter(std::string_view table_key, Table table, const auto& start_in_tree) {
     ++depth_;
+    pair_start_ = result_.merges.size();
     if (table_ != Table::kNone) return table_ == Table::kMerges && depth_ == kTableDepth + 1;
     if (in_model_ && depth_ == kTableDepth && last_key_ == table_key) table_ = table;
     start_in_tree();
@@ -72,8 +77,9 @@ class Parser {
 
   bool leave(const auto& end_in_tree) {
     if (depth_-- == kTableDepth) table_ = Table::kNone;
-    if (table_ == Table::kNone) end_in_tree();
-    return result_.merges.size() % 2 == 0;
+    if (table_ != Table::kNone) return result_.merges.size() == pair_start_ + 2;
+    end_in_tree();
+    return true;
   }
 
   TokenizerJson& result_;
@@ -82,6 +88,7 @@ class Parser {
   bool in_model_ = false;
   std::string last_key_;
   Table table_ = Table::kNone;
+  size_t pair_start_ = 0;
 };
 
 }  // namespace

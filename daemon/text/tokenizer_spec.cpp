@@ -190,6 +190,15 @@ void list_bytes(const TokenIds& ids, size_t model_tokens, BpeRules& rules) {
   }
 }
 
+// Some vocabularies could reach a special token by merging, which would let a message's text become one. Other text loses
+// nothing by this, since its special tokens are found before merging.
+void keep_from_merging(const std::vector<AddedToken>& added_tokens, BpeRules& rules) {
+  std::vector<bool> barred(rules.bytes.size());
+  for (const AddedToken& token : added_tokens) barred[token.id] = token.special && rules.bytes[token.id].size() > 1;
+  std::erase_if(rules.words, [&](int32_t id) { return barred[id]; });
+  std::erase_if(rules.merges, [&](const BpeRules::Merge& merge) { return barred[merge.merged]; });
+}
+
 // `tokenizers` drops a byte that has no token, unless the model names another way.
 void check_missing_bytes(const Json& model, const BpeRules& rules) {
   if (std::ranges::count_if(rules.words, [&](int32_t id) { return rules.bytes[id].size() == 1; }) == 256) return;
@@ -224,6 +233,7 @@ TokenizerSpec make_spec(const TokenizerJson& file, const Json& config) {
   spec.bpe.ignore_merges = model.value("ignore_merges", false);
   spec.added_tokens = read_added_tokens(field(file.rest, "added_tokens"), ids);
   list_bytes(ids, model_tokens, spec.bpe);
+  keep_from_merging(spec.added_tokens, spec.bpe);
   check_missing_bytes(model, spec.bpe);
   spec.eos_token = find_eos_token(config, ids);
   return spec;
