@@ -75,6 +75,7 @@ template <uint32_t kRows>
 struct ScoreKeys {
   static void run(const Input* queries, Reading& reading, float* scores) {
     const Input* end = queries + reading.width * kTileRows;
+    const size_t key_pairs = reading.width * kKvTileTokens / 2;
     for (uint32_t token = 0; token < reading.tokens; token += kPanel) {
       const Pair* left = reading.span.tiles[token / kKvTileTokens] + token % kKvTileTokens;
       const Pair* right = reading.span.tiles[(token + kLanes) / kKvTileTokens] + (token + kLanes) % kKvTileTokens;
@@ -85,6 +86,9 @@ struct ScoreKeys {
 #pragma GCC unroll 2
         for (uint32_t at = 0; at < kChunk; at += 2, left += kKvTileTokens, right += kKvTileTokens) {
           ahead.step();
+          // These tokens' V, once more: a CPU drops prefetches when too many are in flight.
+          prefetch(left + key_pairs);
+          prefetch(right + key_pairs);
           tile.add(inputs + at, left, right);
         }
       }
