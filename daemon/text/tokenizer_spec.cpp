@@ -190,8 +190,8 @@ void list_bytes(const TokenIds& ids, size_t model_tokens, BpeRules& rules) {
   }
 }
 
-// Some vocabularies could reach a special token by merging, which would let a message's text become one. Other text loses
-// nothing by this, since its special tokens are found before merging.
+// Some vocabularies could reach a special token by merging, which would let a message's text become one. Other text
+// loses nothing by this, since its special tokens are found before merging.
 void keep_from_merging(const std::vector<AddedToken>& added_tokens, BpeRules& rules) {
   std::vector<bool> barred(rules.bytes.size());
   for (const AddedToken& token : added_tokens) barred[token.id] = token.special && rules.bytes[token.id].size() > 1;

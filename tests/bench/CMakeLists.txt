@@ -1,0 +1,5 @@
+
+find_package(benchmark REQUIRED)
+add_executable(text_bench text_bench.cpp)
+target_link_libraries(text_bench PRIVATE dyn_text benchmark::benchmark)
+set_target_properties(text_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -22,7 +22,8 @@ void add(const std::string& name, size_t items, Work work) {
   benchmark::RegisterBenchmark(name.c_str(), run)->UseRealTime()->Unit(benchmark::kMicrosecond);
 }
 
-size_t detokenize(const Tokenizer& tokenizer, std::span<const int32_t> tokens, std::span<const std::string_view> stops) {
+size_t detokenize(const Tokenizer& tokenizer, std::span<const int32_t> tokens,
+                  std::span<const std::string_view> stops) {
   TextStream stream(tokenizer, stops);
   std::string text;
   for (const int32_t token : tokens) stream.push(token, text);
@@ -37,7 +38,8 @@ void run(const std::filesystem::path& folder, const std::string& text) {
   add("encode_bytes/text", text.size(), [&] { return tokenizer.encode(text, kNoLimit); });
   for (const char byte : {'a', ' ', '7'}) {
     const std::string same(1 << 20, byte);
-    add(fmt::format("encode_bytes/only_'{}'", byte), same.size(), [&, same] { return tokenizer.encode(same, kNoLimit); });
+    add(fmt::format("encode_bytes/only_'{}'", byte), same.size(),
+        [&, same] { return tokenizer.encode(same, kNoLimit); });
   }
 
   const std::vector<int32_t> tokens = tokenizer.encode(text, kNoLimit);

@@ -52,7 +52,9 @@ class ChatTest : public testing::Test {
 
   void use_reference(const std::string& name) { use(read_file(reference("templates/" + name + ".jinja"), kNoLimit)); }
 
-  std::string render(const std::vector<Message>& messages) { return spell(tokenizer_, chat_->encode(messages, kNoLimit)); }
+  std::string render(const std::vector<Message>& messages) {
+    return spell(tokenizer_, chat_->encode(messages, kNoLimit));
+  }
   std::string say(std::string_view content) { return render({{"user", content}}); }
   auto saying(std::string_view content) {
     return [this, content] { say(content); };
@@ -124,8 +126,9 @@ TEST_F(ChatTest, HasOneBosWhereBothTemplateAndTokenizerAddIt) {
 
 TEST_F(ChatTest, KeepsTheOrderOfKeysAndGivesArgumentsAsAnObject) {
   use("{{ messages[0] | tojson }}");
-  EXPECT_EQ(render({{"a", "<é>", R"({"z": 1, "tool_calls": [{"function": {"arguments": "{\"y\":1,\"x\":2}"}}]})"}}),
-            R"({"role": "a", "content": "<é>", "z": 1, "tool_calls": [{"function": {"arguments": {"y": 1, "x": 2}}}]})");
+  EXPECT_EQ(
+      render({{"a", "<é>", R"({"z": 1, "tool_calls": [{"function": {"arguments": "{\"y\":1,\"x\":2}"}}]})"}}),
+      R"({"role": "a", "content": "<é>", "z": 1, "tool_calls": [{"function": {"arguments": {"y": 1, "x": 2}}}]})");
 }
 
 TEST_F(ChatTest, ASpecialTokenInAnyFieldStaysText) {
@@ -156,7 +159,8 @@ TEST_F(ChatTest, MessagesCannotPutASpecialTokenTogether) {
 TEST_F(ChatTest, NorCanNormalizingOrMergingDoItForThem) {
   const ModelFolder other("qwen2", R"({"added_tokens": [{"content": "<K>", "special": true, "normalized": true},
                                                         {"content": "the", "special": true}]})");
-  fs::copy_file(other.path() / "tokenizer.json", folder_.path() / "tokenizer.json", fs::copy_options::overwrite_existing);
+  fs::copy_file(other.path() / "tokenizer.json", folder_.path() / "tokenizer.json",
+                fs::copy_options::overwrite_existing);
   use("<K>the{{ messages[0].content }}");
   EXPECT_EQ(say("the<\u212A><K>"), "«<K>»«the»the<K><K>");
 }
