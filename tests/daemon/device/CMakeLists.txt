@@ -1,6 +1,16 @@
+add_library(other_version_module MODULE other_version_module.cpp)
+target_include_directories(other_version_module PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(other_version_module PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 dyn_test(device_test
   SOURCES comparison.cpp devices.cpp random_model.cpp reference.cpp step.cpp tensor.cpp
-          draw_test.cpp operations_test.cpp steadiness_test.cpp steps_test.cpp
+          draw_test.cpp loader_test.cpp operations_test.cpp steadiness_test.cpp steps_test.cpp
   LINKS dyn_cpu dyn_cuda_loader)
-target_compile_definitions(device_test PRIVATE DYN_CUDA_MODULE="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libdyn_cuda.so")
+target_compile_definitions(device_test PRIVATE
+  DYN_CUDA_MODULE="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libdyn_cuda.so"
+  DYN_OTHER_VERSION_MODULE="$<TARGET_FILE:other_version_module>")
 set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O3)
+add_dependencies(device_test other_version_module)
+if(TARGET dyn_cuda)
+  add_dependencies(device_test dyn_cuda)
+endif()

@@ -13,6 +13,7 @@ namespace {
 
 constexpr double kAlmostOne = 1 - 0x1p-53;
 constexpr double kInfinity = INFINITY;
+constexpr double kSlack = 2e-5;  // what float32 exponentials and sums may move a running sum or a log-probability by
 
 // A model whose residual is all ones, and whose head has the logits, which must be BF16 values, as its first column.
 class FixedLogits {
@@ -157,7 +158,6 @@ TEST_P(Draws, NeverDrawsAnImpossibleToken) {
 }
 
 TEST_P(Draws, FollowsTheRuleOnRandomLogits) {
-  constexpr double kSlack = 2e-5;  // what float32 exponentials and sums may move a running sum by
   for (const size_t vocabulary : {1, 2, 37, 1025, 50257}) {
     const Values logits = random_logits(vocabulary), logprobs = log_softmax(logits);
     std::mt19937 random(4);
@@ -186,7 +186,16 @@ TEST_P(Draws, ScoresAGivenTokenWhateverTheOtherSettings) {
   const Values logits = random_logits(300);
   const Choice choice = FixedLogits(make_device(), logits).choose({299, 0.5f, 0.1f, 1, 0.7, true});
   EXPECT_EQ(choice.token, 299);
-  EXPECT_NEAR(choice.logprob, log_softmax(logits)[299], 2e-5);
+  EXPECT_NEAR(choice.logprob, log_softmax(logits)[299], kSlack);
+}
+
+TEST_P(Draws, ScoresEveryPartOfAHeadOfManyMegabytes) {
+  const Values logits = random_logits(151669), logprobs = log_softmax(logits);
+  std::vector<Draw> draws;
+  for (Token token = logits.size() - 1; token >= 0; token -= 10007) draws.push_back({.given = token, .logprob = true});
+  for (const Choice& choice : FixedLogits(make_device(), logits, DataType::kF32).choose_each(draws)) {
+    EXPECT_NEAR(choice.logprob, logprobs.at(choice.token), kSlack) << choice.token;
+  }
 }
 
 TEST_P(Draws, SeesWeightsRoundedToTheNearestBf16) {
@@ -195,7 +204,8 @@ TEST_P(Draws, SeesWeightsRoundedToTheNearestBf16) {
   for (const DataType type : {DataType::kF16, DataType::kF32}) {
     FixedLogits logits(make_device(), weights, type);
     for (Token token = 0; token < std::ssize(weights); ++token) {
-      EXPECT_NEAR(logits.choose({.given = token, .logprob = true}).logprob, log_softmax(rounded)[token], 1e-5) << token;
+      EXPECT_NEAR(logits.choose({.given = token, .logprob = true}).logprob, log_softmax(rounded)[token], kSlack)
+          << token;
     }
   }
 }
