@@ -3,6 +3,7 @@ project(dyn VERSION 0.1.0 LANGUAGES C CXX)
 
 option(DYN_TESTS "Build the tests and benchmarks" ON)
 option(DYN_CUDA "Build the CUDA module if nvcc is there" ON)
+option(DYN_WERROR "Fail on a compiler warning" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -17,6 +18,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+add_compile_options($<$<AND:$<COMPILE_LANGUAGE:C,CXX>,$<BOOL:${DYN_WERROR}>>:-Werror>)
 
 find_package(Boost 1.81 REQUIRED CONFIG)
 find_package(fmt REQUIRED)

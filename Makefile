@@ -1,0 +1,39 @@
+# The front door. CMakeLists.txt describes the build; pass it options as CMAKE_FLAGS, such as -DDYN_CUDA=OFF.
+BUILD ?= build
+JOBS ?= $(shell nproc)
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PROMPT ?= Why is the sky blue? Answer in three sentences.
+export MODEL PROMPT
+
+.PHONY: all run test lint with-tests clean
+.NOTPARALLEL:
+
+# $(call build,ON or OFF for the tests)
+define build
+	@cmake -S . -B $(BUILD) -G Ninja --log-level=NOTICE -DDYN_TESTS=$(1) $(CMAKE_FLAGS)
+	@cmake --build $(BUILD) --parallel $(JOBS)
+endef
+
+all:
+	@scripts/install-packages.sh build
+	$(call build,OFF)
+
+run: all
+	@scripts/demo.sh $(BUILD)/bin "$$MODEL" "$$PROMPT"
+
+# Builds the tests and benchmarks too.
+with-tests:
+	@scripts/install-packages.sh build test
+	$(call build,ON)
+
+test: with-tests
+	model=$$($(BUILD)/bin/dyn pull HuggingFaceTB/SmolLM2-135M-Instruct) && \
+	  DYN_TEST_MODEL="$$model" ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
+	DYN_BUILD=$(BUILD) /usr/bin/python3 -m pytest
+
+lint: with-tests
+	@scripts/install-packages.sh lint
+	scripts/lint.sh $(BUILD) $(JOBS)
+
+clean:
+	rm -rf $(BUILD)

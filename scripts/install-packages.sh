@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Installs the Debian or Ubuntu packages of the named groups (build, test, lint), if any is missing.
+set -euo pipefail
+
+build=(
+  ca-certificates cmake g++ ninja-build pkg-config python3-jinja2
+  "libboost1.81-dev | libboost-dev (>= 1.81)" libcli11-dev "libcurl4-openssl-dev | libcurl-dev" libfmt-dev libpcre2-dev
+  libspdlog-dev libssl-dev liburing-dev libutf8proc-dev nlohmann-json3-dev
+)
+test=(libbenchmark-dev libcmocka-dev libgmock-dev libgtest-dev librapidcheck-dev python3-pytest)
+lint=(clang-format clang-tidy git python3-venv shellcheck)
+if command -v nvcc >/dev/null; then build+=(python3-pip); fi # for FlashInfer's headers
+
+packages=()
+for group in "$@"; do
+  declare -n members=$group
+  packages+=("${members[@]}")
+done
+
+if ! command -v apt-get >/dev/null; then
+  echo "This is not Debian or Ubuntu. Install your system's equivalents of: ${packages[*]}" >&2
+  exit 0
+fi
+satisfy=(apt-get satisfy --yes --no-install-recommends --no-remove "${packages[@]}")
+if plan=$("${satisfy[@]}" --simulate 2>/dev/null) && [[ $plan != *$'\nInst '* ]]; then exit 0; fi
+
+as_root=(env DEBIAN_FRONTEND=noninteractive)
+if ((EUID != 0)); then as_root=(sudo "${as_root[@]}"); fi
+echo "Installing packages: ${packages[*]}" >&2
+"${as_root[@]}" apt-get update -qq || echo "Going on with the package lists that there are." >&2
+"${as_root[@]}" "${satisfy[@]}" -qq

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# lint.sh BUILD JOBS: every linter, on all code. BUILD must have been built with the tests.
+set -euo pipefail
+build=$1 jobs=$2
+
+files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+
+python=$build/linters/bin
+if [[ ! -x $python/mypy ]]; then
+  /usr/bin/python3 -m venv "$build/linters"
+  "$python/pip" install --quiet ruff==0.17.8 mypy==2.5.0 jinja2
+fi
+"$python/ruff" check
+"$python/ruff" format --check
+files '*.py' ':!tests/e2e' | xargs -0 "$python/mypy"
+
+files '*.sh' .ci/run | xargs -0 shellcheck
+files '*.c' '*.cpp' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
+# Not the .cu files: this clang cannot parse today's CUDA headers.
+files '*.c' '*.cpp' | xargs -0 -P "$jobs" -n 1 clang-tidy -p "$build" --quiet 2>&1 | sed '/warnings\? generated/d'
