@@ -77,11 +77,12 @@ void Generation::set_prompt(std::vector<int32_t> tokens) {
   reply_.result().prompt_tokens = job_.prompt_tokens = tokens_.size();
 }
 
-void Generation::start(WorkerProcess& worker, const WorkerInfo& model) {
+std::optional<WorkerJob> Generation::start(const WorkerInfo& model) {
   check_ids(tokens_, model.vocabulary, "the prompt");
   if (only_tokenizes()) {
     reply_.add_output(tokens_, {}, {});
-    return end(DYN_FINISH_STOP);
+    end(DYN_FINISH_STOP);
+    return std::nullopt;
   }
   check_fit(job_.prompt_tokens, model);
   const uint64_t room = std::min<uint64_t>(model.context_tokens, model.pool_tokens()) - job_.prompt_tokens;
@@ -93,12 +94,15 @@ void Generation::start(WorkerProcess& worker, const WorkerInfo& model) {
     scored_ = 1;
   }
   if (scored_ == job_.prompt_tokens) job_.flags &= ~DYN_PROMPT_LOGPROBS;
-  if (output_tokens() > 0 && output_tokens() >= job_.max_tokens) return end(DYN_FINISH_LENGTH);
+  if (output_tokens() > 0 && output_tokens() >= job_.max_tokens) {
+    end(DYN_FINISH_LENGTH);  // The new worker has less room than the one that died.
+    return std::nullopt;
+  }
 
   scored_by_worker_ = 1;
   at_worker_ = true;
   reply_.result().worker = 0;
-  worker.start_job(job_, tokens_, stop_tokens_);
+  return WorkerJob{job_, tokens_, stop_tokens_};
 }
 
 void Generation::take(const WorkerOutput& output, std::string& scratch) {

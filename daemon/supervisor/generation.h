@@ -1,6 +1,8 @@
 // One request on its way through a worker. dynd keeps its tokens, so any worker can take it up where another left off.
 #pragma once
 
+#include <optional>
+
 #include "daemon/connection/reply.h"
 #include "daemon/connection/request.h"
 #include "daemon/supervisor/model_defaults.h"
@@ -29,8 +31,9 @@ class Generation {
   // Once its reply has finished, nothing is left to do but destroy it.
   bool ended() const { return reply_.finished(); }
 
-  // Sends the job, or ends the request if there is no need for one. Throws an Error if the worker cannot take it.
-  void start(WorkerProcess& worker, const WorkerInfo& model);
+  // The job for the caller to send at once; or none, if the request has ended without. Throws an Error if the worker
+  // cannot take it.
+  std::optional<WorkerJob> start(const WorkerInfo& model);
   // Throws BrokenPeer for what the job could not have given. `scratch` saves an allocation.
   void take(const WorkerOutput& output, std::string& scratch);
   // The worker has died. Unless that ends the request, it waits for `start` again.

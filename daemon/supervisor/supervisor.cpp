@@ -103,7 +103,7 @@ void Supervisor::on_tokenized(uint64_t id, TextWork::Result result) {
 void Supervisor::dispatch(Generations::iterator entry) {
   if (!worker_->ready()) return;
   try {
-    entry->second.start(*worker_, model_);
+    if (const std::optional<WorkerJob> job = entry->second.start(model_)) worker_->send(*job);
   } catch (const Error& error) {
     entry->second.fail(status_of(error), error.what());
   }

@@ -30,13 +30,12 @@ WorkerProcess::WorkerProcess(EventLoop& loop, const WorkerSettings& settings, Ha
       child_("/proc/self/exe", worker_arguments(settings), sockets.second, kWorkerSocketFd),
       handlers_(std::move(handlers)) {}
 
-void WorkerProcess::start_job(const dyn_wire_job& job, std::span<const int32_t> tokens,
-                              std::span<const int32_t> stop_tokens) {
-  write_message(outbox(), DYN_WIRE_JOB, job, tokens, stop_tokens);
+void WorkerProcess::send(const WorkerJob& job) {
+  write_message(outbox(), DYN_WIRE_JOB, static_cast<const dyn_wire_job&>(job), job.tokens, job.stop_tokens);
   wake();
 }
 
-void WorkerProcess::cancel_job(uint64_t id) { start_job({.id = id, .kind = DYN_JOB_CANCEL}, {}, {}); }
+void WorkerProcess::cancel_job(uint64_t id) { send({{.id = id, .kind = DYN_JOB_CANCEL}}); }
 
 void WorkerProcess::on_message(MessageReader& message) {
   const uint32_t type = message.type();

@@ -1,7 +1,6 @@
 // One life of a worker: its process, its link, and what it has said about itself.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -27,6 +26,11 @@ struct WorkerOutput : dyn_wire_output {
   std::string_view error;
 };
 
+struct WorkerJob : dyn_wire_job {
+  std::span<const int32_t> tokens;
+  std::span<const int32_t> stop_tokens;
+};
+
 class WorkerProcess final : public Link {
  public:
   struct Handlers {
@@ -43,7 +47,7 @@ class WorkerProcess final : public Link {
   bool ready() const { return ready_; }
   const dyn_worker_load& load() const { return load_; }
 
-  void start_job(const dyn_wire_job& job, std::span<const int32_t> tokens, std::span<const int32_t> stop_tokens);
+  void send(const WorkerJob& job);
   void cancel_job(uint64_t id);
 
  private:

@@ -1,0 +1,115 @@
+/* dyn_worker.h against a stand-in for dynd. */
+#include <sys/socket.h>
+
+#include "dyn_worker.h"
+#include "tests/capi/rig.h"
+
+enum { OUTPUTS = 1000 };
+
+static dyn_channel dynd;
+static dyn_worker* worker;
+static int resources;
+
+static void* attach(void* socket) {
+  dyn_worker_attach(*(int*)socket, &worker);
+  return NULL;
+}
+
+static int set_up(void** state) {
+  (void)state;
+  resources = count_resources();
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) != 0) return -1;
+  pthread_t thread;
+  pthread_create(&thread, NULL, attach, &ends[1]);
+  fake_dynd_open(&dynd, ends[0]);
+  pthread_join(thread, NULL);
+  return !worker;
+}
+
+static int tear_down(void** state) {
+  (void)state;
+  dyn_worker_close(worker);
+  fake_dynd_close(&dynd);
+  return count_resources() != resources;
+}
+
+static void send_job(uint64_t id, int32_t token) {
+  const dyn_wire_job job = {.id = id, .rank = -3, .cache_key = {[15] = 8}, .prompt_tokens = 1, .top_p = 0.5F};
+  dyn_writer writer = dyn_write_begin(&dynd.outbox, DYN_WIRE_JOB);
+  dyn_write_part(&writer, &job, sizeof job);
+  dyn_write_part(&writer, &token, sizeof token);
+  dyn_write_part(&writer, NULL, 0);
+  assert_true(dyn_write_end(&writer));
+  dyn_channel_send(&dynd);
+}
+
+static void jobs_arrive_whole_and_no_more_than_asked_for(void** state) {
+  (void)state;
+  const dyn_job* jobs[2];
+  assert_int_equal(dyn_worker_take(worker, jobs, 2, 0), 0);
+  for (int i = 0; i < 3; i++) send_job(i, 40 + i);
+  assert_int_equal(dyn_worker_take(worker, jobs, 2, DYN_FOREVER), 2);
+  assert_true(jobs[1]->id == 1 && jobs[1]->rank == -3 && jobs[1]->cache_key[15] == 8 && jobs[1]->top_p == 0.5F);
+  assert_true(jobs[1]->token_count == 1 && jobs[1]->tokens[0] == 41 && jobs[1]->stop_token_count == 0);
+  assert_int_equal(dyn_worker_take(worker, jobs, 2, 0), 1);
+}
+
+static void* emit_many(void* job) {
+  for (uint64_t id = 0; id < OUTPUTS; id++) {
+    const dyn_output output = {.id = id, .tokens = ((const dyn_job*)job)->tokens, .token_count = 1};
+    dyn_worker_emit(worker, &output);
+  }
+  dyn_worker_flush(worker, &(dyn_worker_load){.running = 5});
+  return NULL;
+}
+
+static void emitting_waits_for_room_and_leaves_taken_jobs_intact(void** state) {
+  (void)state;
+  const dyn_job* job;
+  send_job(1, 40);
+  assert_int_equal(dyn_worker_take(worker, &job, 1, DYN_FOREVER), 1);
+  send_job(2, 50);
+  pthread_t thread;
+  pthread_create(&thread, NULL, emit_many, (void*)job);
+  for (uint64_t id = 0; id < OUTPUTS; id++) {
+    dyn_reader message = await_message(&dynd);
+    dyn_wire_output output;
+    int32_t token;
+    dyn_read_struct(&message, &output, sizeof output);
+    dyn_read_struct(&message, &token, sizeof token);
+    assert_true(output.id == id && token == 40);
+  }
+  assert_int_equal(await_message(&dynd).type, DYN_WIRE_LOAD);
+  pthread_join(thread, NULL);
+}
+
+static void a_refusal_reaches_dynd_at_once(void** state) {
+  (void)state;
+  assert_int_equal(dyn_worker_refuse(worker, dyn_str("no weights")), DYN_OK);
+  dyn_reader message = await_message(&dynd);
+  assert_int_equal(message.type, DYN_WIRE_REFUSAL);
+  assert_string_equal(dyn_read_part(&message).data, "no weights");
+}
+
+static void the_death_of_dynd_ends_every_wait(void** state) {
+  (void)state;
+  fake_dynd_close(&dynd);
+  static const int32_t tokens[FAKE_RING_BYTES];
+  const dyn_output output = {.tokens = tokens, .token_count = FAKE_RING_BYTES};
+  assert_int_equal(dyn_worker_emit(worker, &output), DYN_DISCONNECTED);
+  const dyn_job* job;
+  assert_int_equal(dyn_worker_take(worker, &job, 1, DYN_FOREVER), DYN_DISCONNECTED);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      TEST(jobs_arrive_whole_and_no_more_than_asked_for),
+      TEST(emitting_waits_for_room_and_leaves_taken_jobs_intact),
+      TEST(a_refusal_reaches_dynd_at_once),
+      TEST(the_death_of_dynd_ends_every_wait),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
