@@ -7,3 +7,7 @@ set_target_properties(text_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 add_executable(transport_bench transport.c)
 target_link_libraries(transport_bench PRIVATE dyn)
 set_target_properties(transport_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+add_executable(cpu_limits cpu_limits.cpp)
+target_link_libraries(cpu_limits PRIVATE dyn_cpu)
+set_target_properties(cpu_limits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
