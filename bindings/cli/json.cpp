@@ -22,15 +22,21 @@ class Builder {
   bool number_float(double value, const std::string&) { return add(value); }
   bool string(std::string& value) { return add(std::move(value)); }
   bool binary(Json::binary_t&) { return false; }
-  bool start_object(size_t) { return open(Json::object()); }
-  bool start_array(size_t) { return open(Json::array()); }
-  bool end_object() { return close(); }
-  bool end_array() { return close(); }
+  bool start_array(size_t) { return open(); }
+  bool end_array() { return add(close().values); }
+  bool start_object(size_t) { return open(); }
 
   bool key(std::string& name) {
-    if (open_.size() == 1) field_ = name;
-    members().emplace_back(std::move(name), nullptr);
+    open_.back().keys.push_back(std::move(name));
     return true;
+  }
+
+  bool end_object() {
+    auto [keys, values] = close();
+    Json::object_t object;
+    object.reserve(keys.size());
+    for (size_t i = 0; i < keys.size(); i++) object.emplace_back(std::move(keys[i]), std::move(values[i]));
+    return add(std::move(object));
   }
 
   bool parse_error(size_t position, const std::string&, const Json::exception& error) {
@@ -45,42 +51,41 @@ class Builder {
   }
 
  private:
+  // An object is put together only at its end: growing an ordered one would copy all that is in it.
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
   [[noreturn]] void refuse(std::string_view cause) const {
-    fail("invalid JSON{}: {}", field_.empty() ? "" : " in " + excerpt(field_), cause);
-  }
-
-  Json::object_t& members() { return open_.back()->get_ref<Json::object_t&>(); }
-
-  Json& place(Json value) {
-    if (open_.empty()) return root_ = std::move(value);
-    if (open_.back()->is_array()) return open_.back()->get_ref<Json::array_t&>().emplace_back(std::move(value));
-    return members().back().second = std::move(value);
+    const bool in_field = !open_.empty() && open_[0].keys.size() > open_[0].values.size();
+    fail("invalid JSON{}: {}", in_field ? " in " + excerpt(open_[0].keys.back()) : "", cause);
   }
 
   bool add(Json value) {
-    place(std::move(value));
-    if (open_.size() == 1) field_.clear();
+    if (open_.empty()) {
+      root_ = std::move(value);
+    } else {
+      open_.back().values.push_back(std::move(value));
+    }
     return true;
   }
 
-  bool open(Json container) {
+  bool open() {
     if (open_.size() == kMaxJsonDepth) refuse(fmt::format("nested deeper than the limit of {}", kMaxJsonDepth));
-    open_.push_back(&place(std::move(container)));
-    // Growing an ordered object copies its values, such as a long prompt.
-    if (open_.size() == 1 && root_.is_object()) members().reserve(16);
+    open_.emplace_back();
     return true;
   }
 
-  bool close() {
+  Container close() {
+    Container closed = std::move(open_.back());
     open_.pop_back();
-    if (open_.size() == 1) field_.clear();
-    return true;
+    return closed;
   }
 
   std::string_view text_;
   Json& root_;
-  std::vector<Json*> open_;
-  std::string field_;  // The top-level field whose value is being read.
+  std::vector<Container> open_;
 };
 
 }  // namespace

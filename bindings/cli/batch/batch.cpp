@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <deque>
+#include <system_error>
 #include <utility>
 
 #include "bindings/cli/batch/answer.h"
@@ -45,6 +46,8 @@ class Batch {
   void run() {
     try {
       while (!input_.done() || !window_.empty()) step();
+    } catch (const std::system_error&) {
+      throw;  // A file has failed. After a gap in the output, further lines would be out of place.
     } catch (const std::runtime_error& error) {
       for (Job& job : window_) {
         if (job.output.empty()) job.output = error_line(job.line_number, error.what());

@@ -90,6 +90,7 @@ Message to_message(Field field) {
   field.require(field.value.is_object(), "an object with a role and content");
   Message message{to_string({"messages: role", field.value["role"]})};
   Json::object_t extra;
+  extra.reserve(field.value.size());
   for (auto& [name, value] : field.value.get_ref<Json::object_t&>()) {
     if (name == "role" || value.is_null()) continue;
     if (name == "content") {
