@@ -44,16 +44,26 @@ struct Arguments {
 
 // Strictly decimal and in range. CLI11's own numbers read 010 as 8, and let -1 wrap round.
 template <typename T>
+T parse_number(const char* flag, const std::string& text, T low, T high) {
+  T value{};
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, value);
+  if (error == std::errc() && end == last && value >= low && value <= high) return value;
+  const char* kind = std::is_integral_v<T> ? "an integer" : "a number";
+  throw CLI::ValidationError(flag, fmt::format("expected {} from {} to {}, not {}", kind, low, high, text));
+}
+
+template <typename T>
 CLI::Option* add_number(CLI::App& command, const char* flag, T& value, std::type_identity_t<T> low,
-                        std::type_identity_t<T> high, const std::string& help) {
-  const auto parse = [=, &value](const std::string& text) {
-    const char* last = text.data() + text.size();
-    const auto [end, error] = std::from_chars(text.data(), last, value);
-    if (error == std::errc() && end == last && value >= low && value <= high) return;
-    const char* kind = std::is_integral_v<T> ? "an integer" : "a number";
-    throw CLI::ValidationError(flag, fmt::format("expected {} from {} to {}, not {}", kind, low, high, text));
-  };
-  return command.add_option_function<std::string>(flag, parse, help)->type_name(std::is_integral_v<T> ? "N" : "X");
+                        std::type_identity_t<T> high, const char* help) {
+  const auto store = [=, &value](const std::string& text) { value = parse_number(flag, text, low, high); };
+  return command.add_option_function<std::string>(flag, store, help)->type_name(std::is_integral_v<T> ? "N" : "X");
+}
+
+// Hands over each value as it was typed. CLI11's own lists give a meaning to "[a,b]", "{}" and "%%".
+CLI::Option* add_list(CLI::App& command, const char* name, const char* help,
+                      const std::function<void(std::string)>& add) {
+  return command.add_option(name)->description(help)->type_name("TEXT")->take_all()->each(add);
 }
 
 void add_text(CLI::App& command, const char* flag, std::optional<std::string>& value, const char* help) {
@@ -81,9 +91,11 @@ void add_chat_options(CLI::App& command, ChatOptions& options) {
   add_number(command, "--top-k", numbers.top_k, 0, INT32_MAX, "Sample from the k likeliest tokens; 0 keeps all");
   add_number(command, "--top-p", numbers.top_p, 0, 1, "Sample from the likeliest tokens that make up this probability");
   add_number(command, "--seed", numbers.seed, 0, DYN_RANDOM_SEED - 1, "Make sampling repeatable");
-  command.add_option("--stop", request.stop, "Stop before this text; may be repeated")->allow_extra_args(false);
-  command.add_option("--stop-token-id", request.stop_tokens, "Stop at this token; may be repeated")
-      ->allow_extra_args(false);
+  add_list(command, "--stop", "Stop before this text; may be repeated",
+           [&](const std::string& text) { request.stop.push_back(text); });
+  add_list(command, "--stop-token-id", "Stop at this token; may be repeated", [&](const std::string& text) {
+    request.stop_tokens.push_back(parse_number("--stop-token-id", text, 0, INT32_MAX));
+  })->type_name("N");
   command.add_flag_callback(
       "--ignore-eos", [&numbers] { numbers.flags |= DYN_IGNORE_EOS; }, "Go on past the end of the answer");
   add_number(command, "--priority", numbers.priority, -INT32_MAX, INT32_MAX, "Higher runs first");
@@ -94,7 +106,9 @@ void add_chat_options(CLI::App& command, ChatOptions& options) {
 
 void add_run(CLI::App& app, Arguments& arguments) {
   CLI::App& run = add_command(app, arguments, "run", "Stream the answer to one prompt");
-  run.add_option("prompt", arguments.words, "The prompt (default: standard input)");
+  const auto add_word = [&](const std::string& word) { arguments.words.push_back(word); };
+  // A positional takes words until it has the least that it expects, and take_all() lets it have fewer.
+  add_list(run, "prompt", "The prompt (default: standard input)", add_word)->expected(1 << 24, -1);
   add_chat_options(run, arguments.chat);
   run.add_flag("--raw", arguments.raw, "Continue the text as it stands, with no chat template")->excludes("--system");
   run.callback([&] { run_prompt(arguments.socket, arguments.chat, arguments.words, arguments.raw); });

@@ -88,6 +88,20 @@ def test_a_raw_prompt_comes_from_words_or_standard_input(echo):
     assert echo.dyn(*flags, "--stop", "x", "--stop", " th", "one", "two three").stdout == "one two\n"
 
 
+@pytest.mark.parametrize("prompt", ["[INST] a, b [/INST]", "[[aa]]", "{}", "%%", "--help", "status"])
+def test_a_prompt_is_taken_as_typed(echo, prompt):
+    count = len(echo.tokenize([{"prompt": prompt}])[0]["tokens"])
+    assert echo.dyn("run", "--raw", "--max-tokens", count, "--", prompt).stdout == prompt + "\n"
+
+
+def test_a_stop_is_taken_as_typed(echo):
+    flags = ["run", "--raw", "--max-tokens", 20]
+    for stop in ("{}", "[a,b]", "%%"):
+        assert echo.dyn(*flags, "--stop", stop, f"a b{stop}c").stdout == "a b\n"
+    (b,) = echo.tokenize([{"prompt": " b"}])[0]["tokens"]
+    assert echo.dyn(*flags, "--stop-token-id", 5, "--stop-token-id", b, "a", "b").stdout == "a\n"
+
+
 def test_run_is_a_chat_turn(served):
     expected = greedy_answer(served, [{"role": "system", "content": "Answer in French."}, user("Hello there")])
     assert served.dyn("run", *GREEDY, "--system", "Answer in French.", "Hello", "there").stdout == expected + "\n"

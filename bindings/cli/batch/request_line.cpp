@@ -1,5 +1,7 @@
 #include "bindings/cli/batch/request_line.h"
 
+#include <boost/algorithm/string/predicate.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <cfloat>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -86,9 +88,19 @@ std::string to_content(Field field) {
   return content;
 }
 
+// A template would take "User" for a role of its own, and the model would not know it.
+std::string to_role(Field field) {
+  field.require(field.value.is_string(), "a string");
+  const auto& role = field.value.get_ref<const std::string&>();
+  for (const std::string_view usual : {"system", "user", "assistant", "tool"}) {
+    if (role != usual && boost::iequals(boost::trim_copy(role), usual)) field.require(false, json_string(usual));
+  }
+  return role;
+}
+
 Message to_message(Field field) {
   field.require(field.value.is_object(), "an object with a role and content");
-  Message message{to_string({"messages: role", field.value["role"]})};
+  Message message{to_role({"messages: role", field.value["role"]})};
   Json::object_t extra;
   extra.reserve(field.value.size());
   for (auto& [name, value] : field.value.get_ref<Json::object_t&>()) {
@@ -128,6 +140,8 @@ constexpr std::pair<std::string_view, Setter> kFields[] = {
 }  // namespace
 
 Request parse_request_line(std::string_view line) {
+  if (line.starts_with('[')) fail("expected a JSON object on each line, not a list: jq -c '.[]' converts one");
+  if (line.find("}\r{") != std::string_view::npos) fail("lines must end with LF or CRLF, not with CR alone");
   Json object = parse_json_object(line);
   Request request;
   bool seen[std::size(kFields)] = {};
