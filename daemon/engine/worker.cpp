@@ -15,7 +15,8 @@
 namespace dyn {
 namespace {
 
-constexpr uint32_t kMaxJobsPerStep = 4096;  // a flood of jobs must not hold up the running ones
+constexpr int32_t kJobsPerTake = 256;
+constexpr int kMaxTakesPerStep = 256;  // a flood of jobs must not hold up the running ones
 
 dyn_text text(std::string_view string) { return {string.data(), string.size()}; }
 
@@ -36,9 +37,10 @@ dyn_status announce(dyn_worker* worker, const RunnerInfo& runner) {
   return dyn_worker_ready(worker, &info);
 }
 
-dyn_status start_job(dyn_worker* worker, Scheduler& scheduler, const dyn_job& job) {
+dyn_status accept(dyn_worker* worker, Scheduler& scheduler, const dyn_job& job) {
   try {
-    scheduler.add(job);
+    if (job.kind == DYN_JOB_START) scheduler.add(job);
+    if (job.kind == DYN_JOB_CANCEL) scheduler.cancel(job.id);
     return DYN_OK;
   } catch (const Error& error) {
     const dyn_output output{
@@ -47,17 +49,17 @@ dyn_status start_job(dyn_worker* worker, Scheduler& scheduler, const dyn_job& jo
   }
 }
 
-// Waits for a job only if there is nothing else to do.
+// Takes what has come, so that a cancel or a better rank is seen at once. It waits only if there is nothing else to do.
 dyn_status take_jobs(dyn_worker* worker, Scheduler& scheduler) {
-  std::array<const dyn_job*, kMaxJobsPerStep> jobs;
-  const int32_t count = dyn_worker_take(worker, jobs.data(), jobs.size(), scheduler.idle() ? DYN_FOREVER : 0);
-  if (count < 0) return count == DYN_INTERRUPTED ? DYN_OK : count;
-  for (const dyn_job* job : std::span(jobs).first(count)) {
-    if (job->kind == DYN_JOB_CANCEL) {
-      scheduler.cancel(job->id);
-    } else if (const dyn_status status = start_job(worker, scheduler, *job); status != DYN_OK) {
-      return status;
+  std::array<const dyn_job*, kJobsPerTake> jobs;
+  for (int take = 0; take < kMaxTakesPerStep; ++take) {
+    const int64_t timeout_ns = take == 0 && scheduler.idle() ? DYN_FOREVER : 0;
+    const int32_t count = dyn_worker_take(worker, jobs.data(), kJobsPerTake, timeout_ns);
+    if (count < 0) return count == DYN_INTERRUPTED ? DYN_OK : count;
+    for (const dyn_job* job : std::span(jobs).first(count)) {
+      if (const dyn_status status = accept(worker, scheduler, *job); status != DYN_OK) return status;
     }
+    if (count < kJobsPerTake) break;
   }
   return DYN_OK;
 }
