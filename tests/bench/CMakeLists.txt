@@ -11,3 +11,7 @@ set_target_properties(transport_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJ
 add_executable(cpu_limits cpu_limits.cpp)
 target_link_libraries(cpu_limits PRIVATE dyn_cpu)
 set_target_properties(cpu_limits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+add_executable(engine_bench engine_bench.cpp)
+target_link_libraries(engine_bench PRIVATE dyn_engine benchmark::benchmark)
+set_target_properties(engine_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -1,0 +1,121 @@
+#include "tests/daemon/engine/rig.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace dyn {
+
+dyn_job Job::to_start(uint64_t id, const std::vector<Token>& tokens) const {
+  return {.size = sizeof(dyn_job),
+          .kind = DYN_JOB_START,
+          .id = id,
+          .rank = rank,
+          .cache_key = {tenant},
+          .tokens = tokens.data(),
+          .token_count = static_cast<uint32_t>(tokens.size()),
+          .prompt_tokens = static_cast<uint32_t>(prompt.size()),
+          .max_tokens = max_tokens,
+          .flags = flags,
+          .temperature = temperature,
+          .top_p = 1,
+          .stop_token_count = static_cast<uint32_t>(stop_tokens.size()),
+          .stop_tokens = stop_tokens.data(),
+          .seed = seed};
+}
+
+void Answer::append(const dyn_output& output) {
+  if (finish != DYN_FINISH_NONE) throw std::logic_error("an output follows the last one");
+  const bool scores = output.kind == DYN_EVENT_PROMPT;
+  if (scores && !tokens.empty()) throw std::logic_error("the prompt is scored after the output has begun");
+  std::copy_n(output.tokens, output.token_count, std::back_inserter(scores ? scored_tokens : tokens));
+  if (output.logprobs != nullptr) {
+    std::copy_n(output.logprobs, output.token_count, std::back_inserter(scores ? prompt_logprobs : logprobs));
+  }
+  finish = output.finish;
+}
+
+std::ostream& operator<<(std::ostream& out, const Answer& answer) {
+  return out << testing::PrintToString(
+             std::tie(answer.finish, answer.tokens, answer.logprobs, answer.scored_tokens, answer.prompt_logprobs));
+}
+
+std::vector<Answer> run_to_end(Engine& engine, size_t jobs) {
+  std::vector<Answer> answers(jobs);
+  while (!engine.scheduler().idle()) {
+    for (const dyn_output& output : engine.step()) answers.at(output.id).append(output);
+  }
+  return answers;
+}
+
+std::vector<Token> tokens_of(uint32_t seed, uint32_t count) {
+  std::vector<Token> tokens(count);
+  for (uint32_t i = 0; i < count; ++i) tokens[i] = static_cast<Token>(1000 * (seed + 1) + i);
+  return tokens;
+}
+
+std::vector<Token> operator+(std::vector<Token> head, const std::vector<Token>& tail) {
+  head.insert(head.end(), tail.begin(), tail.end());
+  return head;
+}
+
+Rig::Rig(const Sizes& sizes)
+    : sizes_(sizes),
+      model_({.limits = {sizes.rows, sizes.sequences, sizes.outputs, sizes.context_tokens},
+              .layout = {sizes.block_tokens, sizes.groups},
+              .blocks = sizes.blocks}),
+      engine_(model_, sizes.steps_in_flight) {}
+
+uint64_t Rig::add(const Job& job, const std::vector<Token>& earlier_output) {
+  scheduler().add(job.to_start(jobs_.size(), job.prompt + earlier_output));
+  jobs_.push_back(job);
+  answers_.emplace_back();
+  return jobs_.size() - 1;
+}
+
+void Rig::step(int count) {
+  for (int i = 0; i < count; ++i) {
+    for (const dyn_output& output : engine_.step()) {
+      answers_.at(output.id).append(output);
+      cached_tokens_[output.id] = output.cached_tokens;
+    }
+  }
+}
+
+void Rig::drain() {
+  constexpr int kMaxSteps = 20000;
+  for (int steps = 0; !scheduler().idle(); ++steps) {
+    if (steps == kMaxSteps) throw std::logic_error("the jobs never end");
+    step();
+  }
+  if (load().kv_blocks_in_use + load().running + load().waiting > 0) throw std::logic_error("idle, but not empty");
+}
+
+Answer Rig::expected(uint64_t id) const {
+  const Job& job = jobs_.at(id);
+  const size_t capacity = std::min(sizes_.context_tokens, sizes_.blocks / sizes_.groups * sizes_.block_tokens);
+  const size_t length = std::min(job.prompt.size() + job.max_tokens, capacity);
+  std::vector<Token> tokens = job.prompt;
+  Answer answer{.finish = DYN_FINISH_LENGTH};
+  for (uint32_t position = job.flags & DYN_PROMPT_LOGPROBS ? 1 : tokens.size(); position < length; ++position) {
+    const bool scoring = position < job.prompt.size();
+    const Draw draw{.given = scoring ? tokens[position] : -1,
+                    .temperature = job.temperature,
+                    .uniform = uniform_at(job.seed, position),
+                    .logprob = scoring || (job.flags & DYN_LOGPROBS) != 0};
+    const Choice choice = FakeModel::choose_after(std::span(tokens).first(position), sizes_.groups, draw);
+    if (choice.token == kNoToken) return {.finish = DYN_FINISH_ERROR};
+    (scoring ? answer.scored_tokens : answer.tokens).push_back(choice.token);
+    if (draw.logprob) (scoring ? answer.prompt_logprobs : answer.logprobs).push_back(choice.logprob);
+    if (scoring) continue;
+    tokens.push_back(choice.token);
+    if (std::ranges::count(job.stop_tokens, choice.token) > 0) {
+      answer.finish = DYN_FINISH_STOP;
+      break;
+    }
+  }
+  return answer;
+}
+
+}  // namespace dyn
