@@ -1,0 +1,156 @@
+// Checkpoints, sound and spoilt. There is no device here: every fault must show before one is needed.
+#include "daemon/model/llama.h"
+#include "tests/daemon/model/folder.h"
+
+namespace dyn {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kEmbedding = "model.embed_tokens.weight";
+constexpr const char* kHead = "lm_head.weight";
+constexpr const char* kNorm = "model.norm.weight";
+constexpr size_t kEmbeddingBytes = 11 * 8 * 2;
+// Attention, the MLP, three norms and the frequencies.
+constexpr size_t kOtherBytes = (4 * 8 * 8 + 3 * 8 * 6) * 2 + (3 * 8 + 2) * 4;
+
+class CheckpointTest : public ModelFolder {
+ protected:
+  CheckpointTest() {
+    write_config();
+    for (const char* name : {"q", "k", "v", "o"})
+      add(fmt::format("model.layers.0.self_attn.{}_proj.weight", name), {8, 8});
+    add("model.layers.0.mlp.gate_proj.weight", {6, 8});
+    add("model.layers.0.mlp.up_proj.weight", {6, 8});
+    add("model.layers.0.mlp.down_proj.weight", {8, 6});
+    add("model.layers.0.input_layernorm.weight", {8});
+    add("model.layers.0.post_attention_layernorm.weight", {8});
+    add(kEmbedding, {11, 8});
+    add(kHead, {11, 8});
+    add(kNorm, {8});
+  }
+
+  void add(const std::string& name, const std::vector<size_t>& shape) {
+    const size_t begin = data_.size();
+    data_.append(2 * shape[0] * (shape.size() > 1 ? shape[1] : 1), 'x');
+    header_[name] = {{"dtype", "BF16"}, {"shape", shape}, {"data_offsets", {begin, data_.size()}}};
+  }
+
+  static std::string with_length(const std::string& header, uint64_t length) {
+    return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header;
+  }
+  std::string file() const { return with_length(header_.dump(), header_.dump().size()) + data_; }
+
+  void write_index(const Json& norm_shard) {
+    Json map;
+    for (const auto& entry : header_.items()) map[entry.key()] = "first.safetensors";
+    map[kNorm] = norm_shard;
+    write("first.safetensors", file());
+    write("model.safetensors.index.json", Json{{"weight_map", map}}.dump());
+  }
+
+  // The bytes that a device would be asked to hold.
+  size_t check() const {
+    const ModelConfig config = read_model_config(folder_);
+    const Checkpoint checkpoint(folder_);
+    WeightLoader loader;
+    const Llama llama(config, checkpoint, loader);
+    return loader.bytes();
+  }
+  size_t check(const std::string& bytes) const {
+    write("model.safetensors", bytes);
+    return check();
+  }
+
+  Json header_;
+  std::string data_;
+};
+
+TEST_F(CheckpointTest, AnUntiedOneHasTwoTablesAndMayHoldUnusedTensors) {
+  add("model.layers.0.self_attn.rotary_emb.inv_freq", {2});
+  EXPECT_EQ(check(file()), kOtherBytes + 2 * kEmbeddingBytes);
+  header_.erase(kHead);
+  EXPECT_THAT([&] { check(file()); }, refuses("lacks the tensor lm_head.weight"));
+}
+
+TEST_F(CheckpointTest, ATiedOneHasOneTableUnderEitherNameOrBoth) {
+  write_config({{"tie_word_embeddings", true}});
+  const Json both = header_;
+  for (const char* absent : {kHead, kEmbedding, ""}) {
+    header_ = both;
+    header_.erase(absent);
+    EXPECT_EQ(check(file()), kOtherBytes + kEmbeddingBytes) << absent;
+  }
+  data_[header_[kHead]["data_offsets"][0].get<size_t>() + 5] = 'y';
+  EXPECT_EQ(check(file()), kOtherBytes + 2 * kEmbeddingBytes) << "two that differ are not tied";
+}
+
+TEST_F(CheckpointTest, EveryTruncationIsNamedAsOne) {
+  const std::string whole = file();
+  for (size_t bytes = 0; bytes < whole.size(); bytes += bytes < 16 || bytes + 16 > whole.size() ? 1 : 13) {
+    ASSERT_THAT([&] { check(whole.substr(0, bytes)); }, refuses("model.safetensors is truncated")) << bytes;
+  }
+}
+
+TEST_F(CheckpointTest, AFileOfAnotherKindIsNamed) {
+  EXPECT_THAT([&] { check(); }, refuses("has no weights"));
+  write("pytorch_model-00001-of-00002.bin", "PK");
+  EXPECT_THAT([&] { check(); }, refuses("only PyTorch .bin weights"));
+  EXPECT_THAT([&] { check("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"); },
+              refuses("Git LFS pointer"));
+  EXPECT_THAT([&] { check("<!DOCTYPE html><title>Sign in</title>"); }, refuses("not a safetensors file"));
+  EXPECT_THAT([&] { check(with_length("{}", ~uint64_t{0})); }, refuses("not a safetensors file"));
+  EXPECT_THAT([&] { check(with_length("{oops", 5)); }, refuses("not valid JSON"));
+  EXPECT_THAT([&] { check(with_length("[1]", 3)); }, refuses("must be a JSON object"));
+}
+
+TEST_F(CheckpointTest, AFaultInATensorsEntryIsNamed) {
+  const size_t end = data_.size();
+  const std::pair<Json, const char*> cases[] = {
+      {{{"dtype", "F8_E4M3"}}, R"(model.norm.weight has the dtype "F8_E4M3")"},
+      {{{"dtype", "F32"}}, "has 16 bytes, but its shape needs 32"},
+      {{{"shape", {2, 4}}}, "has the shape [2,4], but config.json implies [8]"},
+      {{{"shape", {uint64_t{1} << 63, 2}}}, "has the shape [9223372036854775808,2]"},
+      {{{"shape", {-8}}}, "shape is [-8]"},
+      {{{"shape", nullptr}}, "shape is missing"},
+      {{{"data_offsets", {end, end - 16}}}, "a start and an end"},
+      {{{"data_offsets", {0}}}, "a start and an end"},
+      {{{"data_offsets", {end - 17, end - 1}}}, "overlaps another"},
+      {{{"data_offsets", {~uint64_t{16}, ~uint64_t{0}}}}, "truncated"},
+      {Json(7), "must be a JSON object"},
+  };
+  const Json sound = header_[kNorm];
+  for (const auto& [changes, cause] : cases) {
+    header_[kNorm] = sound;
+    header_[kNorm].merge_patch(changes);
+    EXPECT_THAT([&] { check(file()); }, refuses(cause)) << changes;
+  }
+}
+
+TEST_F(CheckpointTest, ABiasThatTheConfigDoesNotMentionIsRefused) {
+  add("model.layers.0.self_attn.k_proj.bias", {8});
+  EXPECT_THAT([&] { check(file()); }, refuses("k_proj.bias"));
+}
+
+TEST_F(CheckpointTest, ShardsMayBeLinksButMustBeThereAndHoldTheirTensors) {
+  write_index("second.safetensors");
+  EXPECT_THAT([&] { check(); }, refuses("second.safetensors: No such file"));
+  fs::create_directory(folder_ / "blobs");
+  fs::create_symlink("blobs/1", folder_ / "second.safetensors");
+  write("blobs/1", with_length("{}", 2));
+  EXPECT_THAT([&] { check(); }, refuses("second.safetensors lacks the tensor model.norm.weight"));
+  write("blobs/1", file());
+  EXPECT_EQ(check(), kOtherBytes + 2 * kEmbeddingBytes);
+}
+
+TEST_F(CheckpointTest, AShardsNameCannotLeaveTheFolder) {
+  const std::string inside = folder_ / "first.safetensors";
+  const std::string around = "../" + folder_.filename().string() + "/first.safetensors";
+  for (const Json& name : {Json(inside), Json(around), Json(".."), Json(""), Json("a\nb"), Json(3)}) {
+    write_index(name);
+    EXPECT_THAT([&] { check(); }, refuses("is not the name of a file in that folder")) << name;
+  }
+}
+
+}  // namespace
+}  // namespace dyn
