@@ -23,12 +23,12 @@ struct ChosenDevice {
 
 ChosenDevice choose_device(const WorkerSettings& settings) {
   std::string note;
-  if (settings.device != DeviceKind::kCpu) {
+  if (settings.device == DeviceKind::kCuda || (settings.device == DeviceKind::kAuto && has_nvidia_gpu())) {
     try {
       return {make_cuda_device(), "cuda"};
     } catch (const Error& error) {
       if (settings.device == DeviceKind::kCuda) throw;
-      if (has_nvidia_gpu()) note = fmt::format("; the GPU is not used: {}", error.what());
+      note = fmt::format("; the GPU is not used: {}", error.what());
     }
   }
   return {make_cpu_device(settings.threads), "cpu", note};
