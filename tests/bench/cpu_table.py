@@ -101,7 +101,7 @@ def measure(workload: str, model: Model, servers: dict[str, list[str]], runs: in
         for name, flags in servers.items():
             bench: list[str | Path] = [DYN, "bench", workload, "--json", "--runs", "1", "--warmups", str(int(run == 0))]
             result = run_json(*bench, *flags)
-            rates[name].append(result["tokens_per_second"])
+            rates[name].append(result["tokens_per_s"])
             if name == "dyn":
                 machine = run_json(BUILD / "tests" / "bin" / "cpu_limits")
                 counted = result["output_tokens"] if result["output_tokens"] > 1 else result["prompt_tokens"]
