@@ -105,7 +105,6 @@ std::unique_ptr<HelperProcess> Chat::start_helper() const {
 }
 
 std::string Chat::render(std::string_view request) {
-  const std::lock_guard lock(turn_);
   try {
     if (!helper_ || helper_->has_died()) helper_ = start_helper();
     const auto deadline = Clock::now() + options_.render_timeout;

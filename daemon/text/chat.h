@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -40,7 +39,8 @@ class Chat {
   ~Chat();
 
   // The prompt for the assistant's next turn. A special token that a message spells stays text. Throws an Error, which
-  // costs only this request. It blocks, so call it off the event loop; callers on several threads take turns.
+  // costs only this request. It blocks, so call it off the event loop, always on the same thread: the helper ends with
+  // the thread that started it.
   std::vector<int32_t> encode(std::span<const Message> messages, size_t max_tokens);
 
   // From any thread, when dynd stops: the call of `encode` that is waiting, and every later one, fails at once.
@@ -54,7 +54,6 @@ class Chat {
   Tokenizer tokenizer_;
   ChatOptions options_;
   Fd stopping_;  // An eventfd.
-  std::mutex turn_;
   std::unique_ptr<HelperProcess> helper_;
 };
 

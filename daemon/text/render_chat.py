@@ -11,7 +11,6 @@ The prompt's fields alternate between text and a special token that the template
 """
 
 import encodings.unicode_escape  # noqa: F401 (jinja2 imports this when it needs it, by when no file can be opened)
-import fcntl
 import json
 import os
 import pprint  # noqa: F401 (likewise)
@@ -33,7 +32,6 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 MAX_MEMORY_BYTES = 1 << 30
 MAX_PROMPT_CHARACTERS = 1 << 25
 MAX_ERROR_CHARACTERS = 400
-LIFELINE_FD = 3
 FIELD_END = b"\xff"
 ROLE_TOKEN = re.compile(r"(\W+)(?:system|developer|user|assistant|tool|function|ipython|observation)\W+", re.IGNORECASE)
 
@@ -46,7 +44,7 @@ class Marks:
     """Tells the special tokens that a template writes from those that messages spell.
 
     Escaping the messages would not do: a template that joins, trims or replaces can put a token together from harmless
-    parts. So messages go in untouched, and the template's own tokens get a secret mark, which never leaves this process.
+    parts. So messages go in untouched, and the template's own tokens get a secret mark, which stays in this process.
     """
 
     def __init__(self, specials: list[str]) -> None:
@@ -213,12 +211,6 @@ def send(fields: list[str]) -> None:
     sys.stdout.buffer.flush()
 
 
-def die_with_parent() -> None:
-    """When the lifeline's other end closes, the kernel sends SIGIO, which ends even a template that never returns."""
-    fcntl.fcntl(LIFELINE_FD, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(LIFELINE_FD, fcntl.F_SETFL, os.O_ASYNC)
-
-
 def confine() -> None:
     """Behind jinja2's sandbox: bounded memory, and no new descriptor, process, file content or core dump."""
     os.environ.clear()
@@ -228,7 +220,7 @@ def confine() -> None:
 
 
 def main() -> None:
-    die_with_parent()
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # Those that the daemon itself inherited.
     send([])
     marks = Marks(receive())
     try:

@@ -21,7 +21,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 SPECIALS = ["<|begin|>", "<|end|>", "<|end|>!", "<|head|>", "<|body|>", "<|user|>", "<|assistant|>", "<|system|>"]
 FRAGMENTS = [
-    *"the there The THE ing a b aa ab s t x_y 's 'S 'll 'LL 're 'ſ ' 0 7 42 2024 1234567 ٣ ½ Ⅷ ! ?! ... -- < > |".split(),
+    *"the there The THE ing a b aa ab s t x_y 's 'S 'll 'LL 're 'ſ '".split(),
+    *"0 7 42 2024 1234567 ٣ ½ Ⅷ ! ?! ... -- < > |".split(),
     *[" ", " ", " ", "  ", "     ", "\n", "\n\n", "\r\n", "\t", " \n ", "\x0b", "\x1c", "\x85", "\xa0", "\u180e"],
     *["\u2028", "\u3000", "\ufeff", "\u200d", "\x00", "\x04", "\x7f", "\ufffd", "\U0010ffff", "\U00040000"],
     *"é ß İ ñ Привет 你好 こん 한국 שלום नमस्ते 🙂 👩‍👩‍👧 🇳🇴 Ġ Ċ".split(),
@@ -156,12 +157,8 @@ def main() -> None:
         write_lines(FOLDER / name / "planes.json", [{"surroundings": SURROUNDINGS, "checksums": checksums}])
         if name == "llama3":
             for path in (FOLDER / "templates").glob("*.jinja"):
-                renderer = PreTrainedTokenizerFast(
-                    tokenizer_object=tokenizer,
-                    chat_template=path.read_text(),
-                    bos_token="<|begin|>",
-                    eos_token="<|end|>",
-                )
+                renderer = PreTrainedTokenizerFast.from_pretrained(FOLDER / name, chat_template=path.read_text())
+                renderer.bos_token, renderer.eos_token = SPECIALS[:2]
                 write_chats(path.with_suffix(".jsonl"), renderer, tokenizer)
 
     model = snapshot_download(MODEL, allow_patterns=["tokenizer.json", "tokenizer_config.json"])

@@ -44,7 +44,7 @@ def stand_ins(category_of: dict[str, str]) -> dict[str, str]:
 def unknown_to_normalizer() -> set[str]:
     """Marks that it does not put in order, and composites that it does not take apart, with their parts."""
     nfd = normalizers.NFD()
-    found = set()
+    found: set[str] = set()
     for character in CHARACTERS:
         parts = unicodedata.normalize("NFD", character)
         probe = f"\u0345{character}\u0334"  # Between marks of the highest and the lowest class.
