@@ -4,7 +4,6 @@ import json
 import struct
 import subprocess
 
-import pytest
 from harness import DYN, PATIENCE_S, json_lines, wait_until
 
 GOOD = b'{"tokens": [100, 101], "max_tokens": 2}'
