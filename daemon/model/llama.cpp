@@ -22,6 +22,7 @@ Llama::Llama(const ModelConfig& config, const Checkpoint& checkpoint, WeightLoad
     loader.add(norm.gain, checkpoint.weight(module, {hidden}));
   };
 
+  add_embedding_and_head(config, checkpoint, loader);  // the largest first, while little else is resident
   for (size_t i = 0; i < layers_.size(); ++i) {
     Layer& layer = layers_[i];
     const std::string prefix = "model.layers." + std::to_string(i) + ".";
@@ -38,7 +39,6 @@ Llama::Llama(const ModelConfig& config, const Checkpoint& checkpoint, WeightLoad
     loader.add(layer.down, Use::kPlain, {weight("mlp.down_proj", hidden, mlp)});
   }
   add_norm(final_norm_, "model.norm");
-  add_embedding_and_head(config, checkpoint, loader);
   const auto frequencies = std::as_bytes(std::span(config.rope_frequencies));
   loader.add(rope_.frequencies, {DataType::kF32, 1, config.rope_frequencies.size(), frequencies.data()});
 }

@@ -49,7 +49,7 @@ def test_a_block_size_that_devices_lack_stops_dynd(start_daemon, folder, block_s
 
 
 def test_no_checkpoint_stays_mapped(start_daemon, folder):
-    pid = start_daemon("--model", folder).worker()["pid"]
+    pid = start_daemon("--model", folder, "--device", "cpu").worker()["pid"]
     assert str(folder) not in Path(f"/proc/{pid}/maps").read_text()
 
 
