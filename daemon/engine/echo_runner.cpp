@@ -9,7 +9,6 @@ namespace {
 
 constexpr uint32_t kDefaultPoolTokens = 1 << 20;
 constexpr uint32_t kDefaultRows = 1 << 14;
-constexpr uint32_t kMaxRows = 1 << 20;
 constexpr uint32_t kMaxSequences = 1024;
 
 class EchoRunner : public Runner {
@@ -81,7 +80,7 @@ class EchoRunner : public Runner {
 
 std::unique_ptr<Runner> make_echo_runner(const WorkerSettings& settings, TokenLimits model) {
   const CacheLayout layout{settings.block_tokens};
-  const uint32_t rows = settings.max_num_tokens > 0 ? std::min(settings.max_num_tokens, kMaxRows) : kDefaultRows;
+  const uint32_t rows = settings.max_num_tokens > 0 ? settings.max_num_tokens : kDefaultRows;
   const uint32_t pool_tokens = settings.kv_cache_tokens > 0 ? settings.kv_cache_tokens : kDefaultPoolTokens;
   return std::make_unique<EchoRunner>(RunnerInfo{.device = "echo",
                                                  .detail = "repeats each prompt",

@@ -26,11 +26,11 @@ void Plan::clear() {
 
 void Plan::add(Request& request) {
   const uint32_t position = request.planned;
-  const uint32_t first_output_row = std::max(position, request.first_output_row());
+  const uint32_t first_output_row = request.first_output_row();
   const uint32_t end = std::min({request.row_end(), position + (limits_.rows - rows_),  //
                                  first_output_row + (limits_.outputs - outputs_)});
   if (end == position) return;
-  const uint32_t outputs = std::max(std::min(end, request.final_tokens - 1), first_output_row) - first_output_row;
+  const uint32_t outputs = request.outputs_before(end);
   chunks_.push_back({&request, position, end - position, first_output_row, outputs});
   rows_ += end - position;
   outputs_ += outputs;

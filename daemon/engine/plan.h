@@ -27,7 +27,8 @@ class Plan {
   void clear();
   // Gives the request as many of the rows that it wants as the limits leave, which may be none.
   void add(Request& request);
-  bool half_full() const { return rows_ >= limits_.rows / 2 || outputs_ >= limits_.outputs / 2; }
+  uint32_t rows() const { return rows_; }
+  uint32_t outputs() const { return outputs_; }
   // Orders the chunks and lays the batch out. That points into the requests, and lasts until the scheduler's next call.
   void finish();
 

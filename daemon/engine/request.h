@@ -26,8 +26,12 @@ struct Request : boost::intrusive::set_base_hook<> {
   // Where the rows end that could be planned now. Past the known tokens, one more is being drawn by a step in flight.
   uint32_t row_end() const { return std::min(std::max<uint32_t>(tokens.size(), planned + 1), last_row_end()); }
   uint32_t rows_wanted() const { return row_end() - planned; }
-  // The first row whose logits are wanted.
-  uint32_t first_output_row() const { return reported - 1; }
+  // The first unplanned row whose logits are wanted.
+  uint32_t first_output_row() const { return std::max(planned, reported - 1); }
+  // How many unplanned rows before `end` have their logits wanted.
+  uint32_t outputs_before(uint32_t end) const {
+    return std::max(std::min(end, final_tokens - 1), first_output_row()) - first_output_row();
+  }
 
   // How to choose the token at `position`.
   Draw draw(uint32_t position) const;

@@ -144,17 +144,21 @@ bool Scheduler::grow(size_t place) {
   return true;
 }
 
-// Single rows go first, so that no prompt stalls a stream. But they leave half of the step to a prompt of better rank.
+// Single rows go first, so that no prompt stalls a stream. But the prompts ahead of one keep up to half of the step
+// from it, so that no number of streams stalls a prompt.
 void Scheduler::assign_rows(Plan& plan) {
   deferred_.clear();
+  uint32_t kept_rows = 0, kept_outputs = 0;
   for (Request* request : admitted_) {
     if (request->state != State::kRunning || request->cache.blocks_to_grow(request->row_end()) > 0) continue;
-    const bool outranked = !deferred_.empty() && deferred_.front()->rank < request->rank;
-    if (request->rows_wanted() > 1 || (outranked && plan.half_full())) {
-      deferred_.push_back(request);
-    } else {
+    if (request->rows_wanted() > 1) {
+      kept_rows = std::min(kept_rows + request->rows_wanted(), (limits_.rows + 1) / 2);
+      kept_outputs = std::min(kept_outputs + request->outputs_before(request->row_end()), (limits_.outputs + 1) / 2);
+    } else if (plan.rows() + kept_rows < limits_.rows && plan.outputs() + kept_outputs < limits_.outputs) {
       plan.add(*request);
+      continue;
     }
+    deferred_.push_back(request);
   }
   for (Request* request : deferred_) plan.add(*request);
 }

@@ -15,6 +15,7 @@
 namespace dyn {
 namespace {
 
+constexpr uint32_t kStepsInFlight = 1;  // the CPU runs a step on this thread, so a second would only add latency
 constexpr int32_t kJobsPerTake = 256;
 constexpr int kMaxTakesPerStep = 256;  // a flood of jobs must not hold up the running ones
 
@@ -91,7 +92,7 @@ int run_worker(const WorkerSettings& settings, Fd socket) {
   std::unique_ptr<Engine> engine;
   try {
     runner = make_runner(settings);
-    engine = std::make_unique<Engine>(*runner, settings.steps_in_flight);
+    engine = std::make_unique<Engine>(*runner, kStepsInFlight);
   } catch (const std::exception& error) {
     dyn_worker_refuse(worker, text(error.what()));
     return EXIT_FAILURE;

@@ -18,7 +18,6 @@ struct WorkerSettings {
   uint32_t kv_cache_tokens = 0;
   uint32_t max_num_tokens = 0;  // the token budget of a step
   uint32_t block_tokens = 16;
-  uint32_t steps_in_flight = 1;  // 2 plans each step while the one before runs
 };
 
 // Loads the model and serves dynd until that hangs up. A failure to start goes to dynd, not to the log.

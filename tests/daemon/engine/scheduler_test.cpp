@@ -118,6 +118,16 @@ TEST(Scheduler, DecodesLeaveHalfTheBudgetToABetterRankedPrompt) {
   EXPECT_THAT(rows_of_last_step(rig), ElementsAre(1, 1, 1, 3));
 }
 
+TEST(Scheduler, LaterDecodesCannotKeepTheOutputsFromAPromptBeingScored) {
+  Rig rig({.outputs = 2});
+  const auto scored = rig.add({tokens_of(0, 20), 0, 0, kAllLogprobs});
+  for (uint32_t i = 1; i <= 20; ++i) {
+    rig.add({tokens_of(i, 1), 50});
+    rig.step();
+  }
+  EXPECT_EQ(rig.answer(scored), rig.expected(scored));
+}
+
 TEST(Scheduler, TheQueueGoesByRankThenArrival) {
   Rig rig({.sequences = 1});
   for (const int64_t rank : {2, 1, 2, 0, 1}) rig.add({tokens_of(0, 2), 1, rank});
