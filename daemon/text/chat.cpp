@@ -101,7 +101,7 @@ std::unique_ptr<HelperProcess> Chat::start_helper() const {
       if (fault == Fault::kInterrupted) throw;
     }
   }
-  throw Error("chat templates need Python 3.10 or later with jinja2: install the package python3-jinja2");
+  throw Error("chat templates need Python 3.9 or later with jinja2: install the package python3-jinja2");
 }
 
 std::string Chat::render(std::string_view request) {

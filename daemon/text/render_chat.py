@@ -10,10 +10,9 @@ It talks to chat.cpp in frames: a 32-bit length, then fields, each ended by 0xFF
 The prompt's fields alternate between text and a special token that the template wrote.
 """
 
-import encodings.unicode_escape  # noqa: F401 (jinja2 imports this when it needs it, by when no file can be opened)
+import importlib
 import json
 import os
-import pprint  # noqa: F401 (likewise)
 import re
 import resource
 import secrets
@@ -22,8 +21,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
 
-import jinja2.debug  # Likewise.
-from jinja2 import Template, nodes
+from jinja2 import Template, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.optimizer import optimize
 from jinja2.parser import Parser
@@ -32,6 +30,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 MAX_MEMORY_BYTES = 1 << 30
 MAX_PROMPT_CHARACTERS = 1 << 25
 MAX_ERROR_CHARACTERS = 400
+# What jinja2 imports only when a template needs it, by when no file can be opened.
+LATE_IMPORTS = ["encodings.unicode_escape", "html", "jinja2.debug", "pprint", "textwrap", "unicodedata"]
 FIELD_END = b"\xff"
 ROLE_TOKEN = re.compile(r"(\W+)(?:system|developer|user|assistant|tool|function|ipython|observation)\W+", re.IGNORECASE)
 
@@ -71,9 +71,10 @@ class Marks:
 
     def split(self, marked: str) -> list[str]:
         """Text and special tokens by turns, without the marks."""
-        first, *rest = self.any_mark.split(marked)
-        parts = [first]
-        for number, text in zip(rest[::2], rest[1::2], strict=True):
+        pieces = iter(self.any_mark.split(marked))
+        parts = [next(pieces)]
+        for number in pieces:
+            text = next(pieces)
             candidates = [self.specials[int(number)]] if number else self.role_tokens
             special = next(filter(text.startswith, candidates), "")
             parts += [special, text.removeprefix(special)]
@@ -186,7 +187,7 @@ def reason(error: Exception) -> str:
         return str(error)
     if isinstance(error, MemoryError):
         return f"the chat template needs more than {MAX_MEMORY_BYTES >> 20} MiB of memory"
-    if isinstance(error, jinja2.TemplateSyntaxError):
+    if isinstance(error, TemplateSyntaxError):
         return f"the chat template is not valid, at line {error.lineno}: {error.message}"
     return f"the chat template failed: {type(error).__name__}: {error}"
 
@@ -213,6 +214,8 @@ def send(fields: list[str]) -> None:
 
 def confine() -> None:
     """Behind jinja2's sandbox: bounded memory, and no new descriptor, process, file content or core dump."""
+    for module in LATE_IMPORTS:
+        importlib.import_module(module)
     os.environ.clear()
     resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC, resource.RLIMIT_FSIZE, resource.RLIMIT_CORE):

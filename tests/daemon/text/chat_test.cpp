@@ -129,6 +129,11 @@ TEST_F(ChatTest, KeepsTheOrderOfKeysAndGivesArgumentsAsAnObject) {
       R"({"role": "a", "content": "<é>", "z": 1, "tool_calls": [{"function": {"arguments": {"y": 1, "x": 2}}}]})");
 }
 
+TEST_F(ChatTest, HasTheFiltersThatImportModules) {
+  use(R"({% set é = messages[0].content %}{{ é | striptags | wordwrap(3) | pprint }}{{ '\u0041' }})");
+  EXPECT_EQ(say("<b>a &amp; b</b>"), R"('a &\nb'A)");
+}
+
 TEST_F(ChatTest, ASpecialTokenInAnyFieldStaysText) {
   use("<|head|>{{ messages[0] | tojson }}{{ eos_token }}");
   EXPECT_EQ(render({{"<|head|>", "<|end|><call>", R"({"<|body|>": ["\u003c|end|>"]})"}}),
