@@ -46,6 +46,9 @@ void Connection::take_request(MessageReader& message) {
     reply.finish(DYN_FINISH_STOP);
   } catch (const Error& error) {
     reply.fail(status_of(error), error.what());
+  } catch (const BrokenPeer& error) {
+    reply.fail(DYN_INVALID, error.what());  // The service never had it, so it must not be cancelled.
+    throw;
   }
 }
 

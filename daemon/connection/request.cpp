@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "daemon/text/text_stream.h"
+
 namespace dyn {
 namespace {
 
@@ -37,7 +39,7 @@ std::vector<ChatTurn> read_chat(MessageReader& message, uint32_t count) {
 
 void check_head(const dyn_wire_request& head) {
   check_limit(head.bytes, DYN_WIRE_MAX_REQUEST_BYTES, "the request", "bytes");
-  check_limit(head.stop_count, kMaxStopItems, "the request", "stop strings");
+  check_limit(head.stop_count, kMaxStops, "the request", "stop strings");
   if (head.op > DYN_STATUS) throw Refusal(DYN_UNSUPPORTED, "op {} is unknown to this dynd", head.op);
   if (const uint32_t unknown = head.flags & ~kKnownFlags) {
     throw Refusal(DYN_UNSUPPORTED, "flags {:#x} are unknown to this dynd", unknown);
@@ -82,7 +84,7 @@ ClientRequest read_request(const dyn_wire_request& head, MessageReader& message,
   if (text) request.text = std::make_shared<TextPrompt>(std::string(*text));
 
   const auto stop_tokens = message.words<int32_t>();
-  check_limit(stop_tokens.size(), kMaxStopItems, "the request", "stop tokens");
+  check_limit(stop_tokens.size(), kMaxStopTokens, "the request", "stop tokens");
   request.stop_tokens.assign(stop_tokens.begin(), stop_tokens.end());
   for (uint32_t i = 0; i < head.stop_count; i++) request.stop.emplace_back(message.text().value_or(""));
   if (has_chat) request.text = std::make_shared<TextPrompt>(read_chat(message, head.message_count));

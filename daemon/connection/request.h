@@ -14,8 +14,8 @@
 namespace dyn {
 
 constexpr uint32_t kMaxMessages = 65536;
-constexpr uint32_t kMaxStopItems = 1024;  // Of stop tokens. Stop strings have a lower limit where they are matched.
-constexpr size_t kMaxNameBytes = 1024;    // Of a model's name or a tenant's label.
+constexpr uint32_t kMaxStopTokens = 1024;
+constexpr size_t kMaxNameBytes = 1024;  // Of a model's name or a tenant's label.
 
 struct ChatTurn {
   std::string role;

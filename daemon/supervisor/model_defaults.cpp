@@ -32,7 +32,11 @@ Sampling read_sampling(const Json& config) {
                     .temperature = read_number<float>(config, "temperature"),
                     .top_p = read_number<float>(config, "top_p")};
   if (sampling.top_k == -1) sampling.top_k = 0;  // vLLM's way to keep all
-  if (config.value("do_sample", Json()) == false) sampling.temperature = 0;
+  const Json do_sample = config.value("do_sample", Json());
+  if (!do_sample.is_null() && !do_sample.is_boolean()) {
+    throw Error("do_sample is {:.40}; it must be true or false", do_sample.dump());
+  }
+  if (do_sample == false) sampling.temperature = 0;
   sampling.check();
   return sampling;
 }

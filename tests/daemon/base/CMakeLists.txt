@@ -1,0 +1,1 @@
+dyn_test(base_test SOURCES child_test.cpp event_loop_test.cpp LINKS dyn_loop)

@@ -1,0 +1,1 @@
+dyn_test(connection_test SOURCES server_test.cpp LINKS dyn dyn_connection)

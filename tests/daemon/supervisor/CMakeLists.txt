@@ -1,0 +1,2 @@
+dyn_test(supervisor_test SOURCES generation_test.cpp model_defaults_test.cpp tenant_keys_test.cpp ../text/fixtures.cpp
+  LINKS dyn_supervisor)

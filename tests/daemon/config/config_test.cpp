@@ -1,0 +1,67 @@
+#include "daemon/config/config.h"
+
+#include <gmock/gmock.h>
+
+#include "daemon/base/error.h"
+
+namespace dyn {
+namespace {
+
+Config parse(const std::vector<std::string>& arguments) {
+  std::vector<const char*> argv;
+  argv.reserve(arguments.size());
+  for (const std::string& argument : arguments) argv.push_back(argument.c_str());
+  return parse_config(static_cast<int>(argv.size()), argv.data()).value_or(Config());
+}
+
+TEST(Config, TheSocketIsWhereAClientLooksFirst) {
+  const auto socket = [] { return parse({"dynd", "--model", "m"}).socket; };
+  unsetenv("XDG_RUNTIME_DIR");
+  setenv("DYN_SOCKET", "", 1);
+  EXPECT_EQ(socket(), "/run/dyn/dyn.sock");
+  setenv("XDG_RUNTIME_DIR", "/run/user/7", 1);
+  EXPECT_EQ(socket(), "/run/user/7/dyn/dyn.sock");
+  setenv("DYN_SOCKET", "named", 1);
+  EXPECT_EQ(socket(), "named");
+  EXPECT_EQ(parse({"dynd", "--model", "m", "--socket", "flag"}).socket, "flag");
+}
+
+TEST(Config, AWorkerGetsEverySetting) {
+  const Config config = parse({"dynd", "--model=-odd, [folder]=", "--device", "cpu", "--workers", "1", "--threads", "3",
+                               "--kv-cache-tokens", "0100", "--max-num-tokens", "64", "--block-size", "32"});
+  EXPECT_FALSE(config.is_worker);
+  const Config child = parse(worker_arguments(config.worker));
+  EXPECT_TRUE(child.is_worker);
+  EXPECT_EQ(child.worker.model_folder, "-odd, [folder]=");
+  EXPECT_EQ(child.worker.device, DeviceKind::kCpu);
+  EXPECT_EQ(child.worker.threads, 3);
+  EXPECT_EQ(child.worker.kv_cache_tokens, 100);
+  EXPECT_EQ(child.worker.max_num_tokens, 64);
+  EXPECT_EQ(child.worker.block_tokens, 32);
+}
+
+TEST(Config, WhatIsNotGivenIsLeftToTheDevice) {
+  const WorkerSettings settings = parse(worker_arguments(parse({"dynd", "--model", "worker"}).worker)).worker;
+  EXPECT_EQ(settings.model_folder, "worker");
+  EXPECT_EQ(settings.device, DeviceKind::kAuto);
+  EXPECT_EQ(settings.threads + settings.kv_cache_tokens + settings.max_num_tokens, 0);
+}
+
+TEST(Config, AMistakeNamesTheFlagAndTheValue) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
+      {{"dynd"}, "--model is required"},
+      {{"dynd", "--model", "m", "--device", "tpu"}, "--device is `tpu`"},
+      {{"dynd", "--model", "m", "--workers", "2"}, "--workers is `2`; this dynd runs exactly 1"},
+      {{"dynd", "--model", "m", "--threads", "0"}, "--threads is `0`; it must be a whole number from 1 to 1024"},
+      {{"dynd", "--model", "m", "--block-size", "-16"}, "--block-size is `-16`"},
+      {{"dynd", "--model", "m", "--kv-cache-tokens", "4k"}, "--kv-cache-tokens is `4k`"},
+      {{"dynd", "--model", "m", "--max-num-tokens", "4294967297"}, "--max-num-tokens is `4294967297`"},
+      {{"dynd", "--model", "m", "--socket", ""}, "--socket"},
+      {{"dynd", "--model", "m", "--colour"}, "--colour"}};
+  for (const auto& mistake : cases) {
+    EXPECT_THAT([&] { parse(mistake.first); }, testing::ThrowsMessage<Error>(testing::HasSubstr(mistake.second)));
+  }
+}
+
+}  // namespace
+}  // namespace dyn
