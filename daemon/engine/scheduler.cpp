@@ -74,7 +74,7 @@ const Plan* Scheduler::plan() {
 }
 
 // Walks the admitted requests and the head of the queue together, in order of rank, giving each the blocks for its next
-// rows. Once one has to wait, nobody is admitted behind it.
+// rows. Once one has to wait, nobody is admitted behind it: the blocks that it lacks are among those to be spared.
 void Scheduler::assign_memory() {
   Demand ahead;
   bool admitting = true;
@@ -95,7 +95,7 @@ void Scheduler::assign_memory() {
       if (prefix == BlockPool::Contents::kFilled) request.state = State::kRunning;
     }
     if (request.state == State::kRunning) {
-      admitting &= grow(place);
+      grow(place);
       ahead.rows += request.rows_wanted();
     }
     if (request.cache.blocks_to_grow(request.last_row_end()) > 0) ahead.spare_blocks += layout_.groups;
@@ -133,15 +133,13 @@ bool Scheduler::admit(Request& request, size_t place, uint32_t spare_blocks) {
   return true;
 }
 
-// Finds blocks for the next rows of an admitted request, if need be from those behind it.
-bool Scheduler::grow(size_t place) {
+// Finds blocks for the next rows of an admitted request, if need be from those behind it. Failing that, it waits.
+void Scheduler::grow(size_t place) {
   Request& request = *admitted_[place];
   const uint32_t needed = request.cache.blocks_to_grow(request.row_end());
-  if (needed == 0) return true;
+  if (needed == 0) return;
   while (admitted_.size() > place + 1 && lacks_blocks(needed)) preempt_last();
-  if (pool_.available() < needed) return false;
-  request.cache.grow(request.row_end());
-  return true;
+  if (pool_.available() >= needed) request.cache.grow(request.row_end());
 }
 
 // Single rows go first, so that no prompt stalls a stream. But the prompts ahead of one keep up to half of the step

@@ -52,7 +52,7 @@ class Scheduler {
 
   void assign_memory();
   bool admit(Request& request, size_t place, uint32_t spare_blocks);
-  bool grow(size_t place);
+  void grow(size_t place);
   bool lacks_blocks(uint32_t blocks) const { return pool_.available() + draining_blocks_ < blocks; }
   void assign_rows(Plan& plan);
 

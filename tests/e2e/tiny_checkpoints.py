@@ -69,7 +69,7 @@ def write_tiny(name: str, folder: Path) -> Path:
     if tiny.shards == 1:
         _write_safetensors(folder / "model.safetensors", tiny.dtype, tensors)
         return folder
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for shard in range(tiny.shards):
         file = f"model-{shard + 1:05}-of-{tiny.shards:05}.safetensors"
         _write_safetensors(folder / file, tiny.dtype, tensors[shard :: tiny.shards])

@@ -79,7 +79,7 @@ def published_prompts(repository: str) -> list[list[int]]:
 
 
 def load(model: str | Path, dtype: torch.dtype) -> Any:
-    return AutoModelForCausalLM.from_pretrained(model, dtype=dtype).eval()
+    return AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
 
 
 def run(model: Any, prompt: list[int], output: list[int]) -> torch.Tensor:

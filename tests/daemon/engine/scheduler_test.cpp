@@ -140,9 +140,10 @@ TEST(Scheduler, TheQueueGoesByRankThenArrival) {
 // Memory
 
 TEST(Scheduler, NobodyOfEqualRankIsAdmittedPastARequestThatWaitsForMemory) {
-  Rig rig({.blocks = 12, .groups = 1});
+  Rig rig({.blocks = 12});
   const auto first = rig.add({tokens_of(0, 4), 40}), second = rig.add({tokens_of(1, 4), 40});
-  while (rig.load().preemptions == 0) rig.step();
+  rig.step(25);
+  ASSERT_EQ(rig.load().waiting, 1);
   const auto small = rig.add({tokens_of(2, 1), 1});
   while (rig.answer(first).finish == DYN_FINISH_NONE) {
     ASSERT_TRUE(rig.answer(small).tokens.empty());
@@ -156,6 +157,12 @@ TEST(Scheduler, AFullPoolPreemptsOneRequestAndFailsNone) {
   expect_undisturbed(rig, {rig.add({tokens_of(0, 4), 24}), rig.add({tokens_of(1, 4), 24})});
   EXPECT_EQ(rig.load().preemptions, 1);
   EXPECT_LE(rig.model().rows_run(), 2 * 27 + 4);  // all but the block that was taken comes back from the cache
+}
+
+TEST(Scheduler, NobodyIsAdmittedOnlyToBePreemptedByTheNextToken) {
+  Rig rig({.blocks = 4});
+  expect_undisturbed(rig, {rig.add({tokens_of(0, 4), 4}), rig.add({tokens_of(1, 10), 3})});
+  EXPECT_EQ(rig.load().preemptions, 0);
 }
 
 TEST(Scheduler, ATightPoolDoesNotThrash) {
