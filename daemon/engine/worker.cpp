@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <exception>
 #include <memory>
+#include <new>
 #include <string_view>
 
 #include "daemon/base/error.h"
@@ -93,6 +94,9 @@ int run_worker(const WorkerSettings& settings, Fd socket) {
   try {
     runner = make_runner(settings);
     engine = std::make_unique<Engine>(*runner, kStepsInFlight);
+  } catch (const std::bad_alloc&) {
+    dyn_worker_refuse(worker, text("out of memory while starting: try a lower --kv-cache-tokens or --max-num-tokens"));
+    return EXIT_FAILURE;
   } catch (const std::exception& error) {
     dyn_worker_refuse(worker, text(error.what()));
     return EXIT_FAILURE;

@@ -32,8 +32,8 @@ uint32_t Fields::count(const char* key, uint32_t limit, std::optional<uint32_t> 
 }
 
 double Fields::positive(const char* key, std::optional<double> fallback) const {
+  if (fallback && !object_.contains(key)) return *fallback;
   const Json* value = find(key);
-  if (value == nullptr && fallback) return *fallback;
   const double number = value != nullptr && value->is_number() ? value->get<double>() : 0;
   if (number <= 0 || !std::isnormal(static_cast<float>(number))) refuse(key, "a positive number that float32 holds");
   return number;

@@ -24,8 +24,8 @@ class Fields {
   const Json* find(const char* key) const;
 
   uint32_t count(const char* key, uint32_t limit, std::optional<uint32_t> fallback = {}) const;  // 1 to `limit`
-  double positive(const char* key, std::optional<double> fallback = {}) const;
-  bool flag(const char* key) const;  // false if absent
+  double positive(const char* key, std::optional<double> fallback = {}) const;  // a null is not given the fallback
+  bool flag(const char* key) const;                                             // false if absent
   std::string text(const char* key, std::string_view fallback) const;
   Fields object(const char* key) const;  // empty if absent
 

@@ -48,19 +48,20 @@ std::vector<float> read_rope_frequencies(const Fields& config, uint32_t head_dim
   const Json* scaling = config.find("rope_scaling");
   const Fields rope = config.object(scaling != nullptr && !scaling->empty() ? "rope_scaling" : "rope_parameters");
   for (const Fields* fields : {&config, &rope}) {
-    if (fields->positive("partial_rotary_factor", 1) != 1) fields->refuse("partial_rotary_factor", "1");
+    const Json* share = fields->find("partial_rotary_factor");
+    if (share != nullptr && *share != 1) fields->refuse("partial_rotary_factor", "1");
   }
   if (rope.find("full_attention") != nullptr) rope.refuse("full_attention", "absent: all layers have one RoPE");
 
-  std::vector<float> frequencies =
-      plain_frequencies(rope.positive("rope_theta", config.positive("rope_theta", kDefaultTheta)), head_dim);
+  const double theta = (rope.find("rope_theta") != nullptr ? rope : config).positive("rope_theta", kDefaultTheta);
+  std::vector<float> frequencies = plain_frequencies(theta, head_dim);
   const char* type_key = rope.find("rope_type") != nullptr ? "rope_type" : "type";
   const std::string type = rope.text(type_key, "default");
   if (type == "linear") {
     scale_linear(rope, frequencies);
   } else if (type == "llama3") {
     const char* key = "original_max_position_embeddings";
-    scale_llama3(rope, config.positive(key, rope.positive(key, context_tokens)), frequencies);
+    scale_llama3(rope, (config.find(key) != nullptr ? config : rope).positive(key, context_tokens), frequencies);
   } else if (type != "default") {
     rope.refuse(type_key, "a supported RoPE type: default, linear or llama3");
   }

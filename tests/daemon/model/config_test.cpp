@@ -74,6 +74,17 @@ TEST_F(Config, WhatWouldChangeTheResultOrMakesNoSenseIsRefusedByName) {
   }
 }
 
+TEST_F(Config, ANullThetaIsNotTakenForTheDefault) {
+  write_config();
+  Json config = read_json_object(folder_ / "config.json");
+  config["rope_theta"] = nullptr;
+  write("config.json", config.dump());
+  EXPECT_THAT([&] { read_model_config(folder_); }, refuses("rope_theta is missing"));
+  config["rope_parameters"] = {{"rope_theta", 16}, {"partial_rotary_factor", 1.0}};
+  write("config.json", config.dump());
+  EXPECT_THAT(read_model_config(folder_).rope_frequencies, testing::ElementsAre(1, 0.25));
+}
+
 TEST_F(Config, AMissingOrBrokenFileIsNamed) {
   EXPECT_THAT([&] { read_model_config(folder_); }, refuses("config.json: No such file"));
   write("config.json", R"({"model_type": "lla)");
