@@ -1,6 +1,7 @@
 #include "daemon/engine/block_key.h"
 
-// OpenSSL 3 would have us use EVP, which allocates for each digest and is much slower on inputs this short.
+// These calls are deprecated in favour of EVP, but in OpenSSL 3.0 that allocates for each digest, which a step must
+// not.
 #define OPENSSL_API_COMPAT 10101
 #include <openssl/sha.h>
 
