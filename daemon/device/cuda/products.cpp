@@ -38,6 +38,11 @@ Products::Products(cudaStream_t stream)
   check(cublasLtMatmulPreferenceSetAttribute(preference_.get(), CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                                              &kWorkspaceBytes, sizeof kWorkspaceBytes),
         "take a workspace");
+  // By default the pieces of a split sum may be rounded to the output's type. Sums that are not split stay allowed.
+  const uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+  check(cublasLtMatmulPreferenceSetAttribute(preference_.get(), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes,
+                                             sizeof schemes),
+        "keep its sums in float32");
 }
 
 Products::Plan Products::make_plan(const Problem& problem) const {
