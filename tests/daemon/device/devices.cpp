@@ -1,5 +1,8 @@
 #include "tests/daemon/device/devices.h"
 
+#include <gmock/gmock.h>
+
+#include "daemon/base/error.h"
 #include "daemon/device/cpu/cpu_device.h"
 #include "daemon/device/cpu/instruction_sets.h"
 #include "daemon/device/cuda/loader.h"
@@ -20,6 +23,12 @@ void DeviceTest::SetUp() {
   if (!on_cuda()) return;
   if (!has_nvidia_gpu()) GTEST_SKIP() << "this host has no NVIDIA GPU";
   if (!std::filesystem::exists(DYN_CUDA_MODULE)) GTEST_SKIP() << "the CUDA module was not built";
+  try {
+    make_device();
+  } catch (const Error& error) {  // a container that was given no GPU still sees its host's kernel driver
+    ASSERT_THAT(error.what(), testing::ContainsRegex("NVIDIA's driver|finds no GPU|needs sm_80"));
+    GTEST_SKIP() << error.what();
+  }
 }
 
 bool DeviceTest::on_cuda() const { return GetParam() == kCuda; }

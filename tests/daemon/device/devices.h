@@ -29,7 +29,7 @@ std::vector<std::string> all_devices();
 
 class DeviceTest : public testing::TestWithParam<std::string> {
  protected:
-  // Skips CUDA where there is no GPU or no module. With both, a failure to start is a failure.
+  // Skips CUDA without the module, or a driver and a GPU that will do. Any other failure to start is a failure.
   void SetUp() override;
 
   bool on_cuda() const;
