@@ -80,7 +80,6 @@ struct ScoreKeys {
       const Pair* left = reading.span.tiles[token / kKvTileTokens] + token % kKvTileTokens;
       const Pair* right = reading.span.tiles[(token + kLanes) / kKvTileTokens] + (token + kLanes) % kKvTileTokens;
       Tile<kRows> tile;
-      tile.clear();
       for (const Input* inputs = queries; inputs != end; inputs += kChunkInputs) {
         Prefetcher::Lines ahead = reading.next.take(kChunk / 2);
 #pragma GCC unroll 2
@@ -104,7 +103,6 @@ struct WeighValues {
     const size_t width = reading.width;
     for (uint32_t dim = 0; dim < width; dim += kPanel) {
       Tile<kRows> tile;
-      tile.clear();
       for (uint32_t token = 0; token < reading.tokens; token += kKvTileTokens) {
         const Pair* values = reading.span.tiles[token / kKvTileTokens] + width * kKvTileTokens / 2 + dim;
         const Input* inputs = weights + token / kChunk * kChunkInputs + token % kChunk;

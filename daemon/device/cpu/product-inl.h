@@ -41,7 +41,6 @@ template <uint32_t kRows>
 struct MultiplyTile {
   static void run(const Input* inputs, const Pair* weights, uint32_t chunks, Ahead ahead, float* sums) {
     Tile<kRows> tile;
-    tile.clear();
     for (const Input* end = inputs + size_t{chunks} * kChunkInputs; inputs != end; inputs += kChunkInputs) {
 #pragma GCC unroll 2
       for (uint32_t at = 0; at < kChunk; at += 2, weights += kPanel, ahead.start += ahead.step) {

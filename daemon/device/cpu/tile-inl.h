@@ -88,7 +88,7 @@ template <uint32_t kRows>
 struct Tile {
   Vec left[kRows], right[kRows];
 
-  HWY_INLINE void clear() {
+  HWY_INLINE Tile() {
 #pragma GCC unroll 12
     for (uint32_t row = 0; row < kRows; ++row) left[row] = right[row] = hn::Zero(df);
   }
