@@ -75,10 +75,13 @@ class UringPoller final : public Poller {
 }  // namespace
 
 std::unique_ptr<Poller> try_uring_poller() {
-  io_uring ring{};
-  io_uring_params parameters{.cq_entries = kCompletions, .flags = IORING_SETUP_CQSIZE};
-  if (io_uring_queue_init_params(kSubmissions, &ring, &parameters) != 0) return nullptr;
-  return std::make_unique<UringPoller>(ring);
+  // From Linux 5.19 a completion can leave a flag for the next look, where it used to interrupt the running loop.
+  for (const unsigned cooperative : {IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG, 0U}) {
+    io_uring ring{};
+    io_uring_params parameters{.cq_entries = kCompletions, .flags = IORING_SETUP_CQSIZE | cooperative};
+    if (io_uring_queue_init_params(kSubmissions, &ring, &parameters) == 0) return std::make_unique<UringPoller>(ring);
+  }
+  return nullptr;
 }
 
 }  // namespace dyn

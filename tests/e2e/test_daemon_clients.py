@@ -147,7 +147,7 @@ def test_a_client_that_does_not_poll_holds_up_nothing_and_loses_nothing(echo):
     assert [answer.tokens for answer in answers] == [[100 + i, 50] * 2000 for i in range(50)]
 
 
-# Submits more than the pool holds, so that it is busy for a long time, forks if told to, and waits for its stdin to end.
+# Submits a long time's work, forks if told to, and waits for its stdin to end.
 BUSY_CLIENT = """
 import os, sys, types
 from libdyn import Client, request
