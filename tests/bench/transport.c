@@ -4,9 +4,9 @@
  *   build/tests/bin/transport_bench [SECONDS A ROW]
  *
  * Every prompt is fresh and random, and every answer is checked against it. */
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -93,10 +93,11 @@ static int32_t serve(dyn_client* client, const workload* work, int64_t timeout_n
 
 static double requests_per_s(const workload* work, int connections, double seconds) {
   dyn_client* clients[IN_FLIGHT];
-  struct pollfd sockets[IN_FLIGHT];
+  const int epoll = epoll_create1(0);
   for (int i = 0; i < connections; i++) {
     check(dyn_connect(NULL, &clients[i]));
-    sockets[i] = (struct pollfd){.fd = dyn_fd(clients[i]), .events = POLLIN};
+    struct epoll_event readable = {.events = EPOLLIN, .data.ptr = clients[i]};
+    if (connections > 1) epoll_ctl(epoll, EPOLL_CTL_ADD, dyn_fd(clients[i]), &readable);
   }
   const double start = now_s();
   for (int tag = 0; tag < IN_FLIGHT; tag++) {
@@ -109,14 +110,16 @@ static double requests_per_s(const workload* work, int connections, double secon
       serve(clients[0], work, DYN_FOREVER, &ended);
       continue;
     }
-    poll(sockets, connections, -1);
-    for (int i = 0; i < connections; i++) {
-      while (sockets[i].revents && serve(clients[i], work, 0, &ended) > 0) {
+    struct epoll_event ready[IN_FLIGHT];
+    const int count = epoll_wait(epoll, ready, IN_FLIGHT, -1);
+    for (int i = 0; i < count; i++) {
+      while (serve(ready[i].data.ptr, work, 0, &ended) > 0) {
       }
     }
   }
   const double elapsed = now_s() - start;
   for (int i = 0; i < connections; i++) dyn_close(clients[i]);
+  close(epoll);
   return (double)ended / elapsed;
 }
 

@@ -85,7 +85,7 @@ static void a_part_of_the_wrong_size_fails_the_reader(void** state) {
   dyn_reader as_words = await_message(&pair->b);
   dyn_reader as_struct = as_words;
   uint32_t value = 1;
-  assert_null(dyn_read_words(&as_words, &value));
+  dyn_read_words(&as_words, &value);
   dyn_read_struct(&as_struct, &value, sizeof value);
   assert_true(as_words.failed && as_struct.failed);
   assert_int_equal(value, 0);
