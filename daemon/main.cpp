@@ -17,6 +17,9 @@
 namespace dyn {
 namespace {
 
+// Thrown out of the loop at a signal, whatever dynd is waiting for. The destructors on the way are the clean stop.
+struct Stopped {};
+
 // A descriptor that is readable once dynd has been told to stop. Call it before there are threads.
 Fd catch_stop_signals() {
   std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
@@ -44,15 +47,11 @@ void serve(Config config) {
   // Clients that come during the loading wait in the socket's queue.
   const SocketFile socket(config.socket);
   EventLoop loop;
-  bool stopping = false;
-  const EventLoop::Watch stop_watch(loop, stop_signals.get(), [&] { stopping = true; });
+  const EventLoop::Watch stop_watch(loop, stop_signals.get(), [] { throw Stopped(); });
 
-  const auto folder = find_model_folder(config.model, loop, [&] { return stopping; });
-  if (!folder) return;
-  config.worker.model_folder = *folder;
+  config.worker.model_folder = find_model_folder(config.model, loop);
   Supervisor supervisor(loop, config.model, config.worker);
-  loop.run_until([&] { return stopping || supervisor.ready(); });
-  if (stopping) return;
+  loop.run_until([&] { return supervisor.ready(); });
 
   const Server server(loop, socket.fd(),
                       {.start = std::bind_front(&Supervisor::start, &supervisor),
@@ -61,8 +60,7 @@ void serve(Config config) {
   const WorkerInfo& model = supervisor.model();
   log_info(fmt::format("serving {} at {}, on {} ({}), with a KV cache of {} tokens", config.model,
                        config.socket.string(), model.device, model.detail, model.pool_tokens()));
-  loop.run_until([&] { return stopping; });
-  log_info("stopping");
+  loop.run_until([] { return false; });
 }
 
 int be_worker(const WorkerSettings& settings) {
@@ -75,6 +73,9 @@ int run(int argc, char** argv) try {
   const std::optional<Config> config = parse_config(argc, argv);
   if (config && config->is_worker) return be_worker(config->worker);
   if (config) serve(*config);
+  return EXIT_SUCCESS;
+} catch (const Stopped&) {
+  log_info("stopped");
   return EXIT_SUCCESS;
 } catch (const PullFailed&) {
   return EXIT_FAILURE;

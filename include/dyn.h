@@ -153,8 +153,9 @@ void dyn_request_init(dyn_request* request, size_t size);
 
 /* Submits all `count` requests or, on failure, none. It copies them, so their memory is the caller's again on return.
  * It never waits: what the ring has no room for stays in the library, and later calls of dyn_poll send it on.
- * A request's own faults (a bad token id, no prompt, a temperature of NaN) arrive as its last event. The call fails
- * only with DYN_INVALID (a null array with a count, a wrong `size`), DYN_DISCONNECTED or DYN_SYSTEM. */
+ * A request's own faults (a bad token id, no prompt, a temperature of NaN, more than 16 MiB in all) arrive as its last
+ * event, and so does DYN_BUSY. The call fails only with DYN_INVALID (a null array with a count, a wrong `size`),
+ * DYN_DISCONNECTED or DYN_SYSTEM. */
 dyn_status dyn_submit(dyn_client* client, const dyn_request* requests, uint32_t count);
 
 /* Asks dynd to end every open request with this tag, and does not wait. Each still gets its last event:
@@ -221,7 +222,8 @@ const char* dyn_finish_name(uint32_t finish);
 
 /* Stores pointers to at most `capacity` events and returns their number, waiting at most `timeout_ns` for the first:
  * 0 does not wait, DYN_FOREVER has no limit. The events, and all they point to, belong to the client and last until
- * the next dyn_poll or dyn_close. It returns 0 on a timeout, or a negative status.
+ * the next dyn_poll or dyn_close. It returns 0 on a timeout, or a negative status. Fewer events than
+ * `capacity` does not mean that there are no more.
  * If dynd goes away, each open request first ends with a DYN_DISCONNECTED event; after that the call returns
  * DYN_DISCONNECTED at once. */
 int32_t dyn_poll(dyn_client* client, const dyn_event** events, uint32_t capacity, int64_t timeout_ns);

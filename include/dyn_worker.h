@@ -81,7 +81,8 @@ typedef struct dyn_output {
   dyn_text error; /* With DYN_FINISH_ERROR. */
 } dyn_output;
 
-/* Copies an output into the ring, waiting for room if it must. dynd may not see it before dyn_worker_flush. */
+/* Copies an output, and waits only if a whole ring's worth has gathered. dynd may not see it before dyn_worker_flush.
+ */
 dyn_status dyn_worker_emit(dyn_worker* worker, const dyn_output* output);
 
 typedef struct dyn_worker_load {

@@ -25,7 +25,7 @@ bool is_hub_name(std::string_view model) {
          is_name_part(model.substr(slash + 1));
 }
 
-std::optional<fs::path> pull(const std::string& name, EventLoop& loop, const std::function<bool()>& stopping) {
+fs::path pull(const std::string& name, EventLoop& loop) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw system_error("create a pipe");
   const Fd output(ends[0]);
@@ -40,8 +40,7 @@ std::optional<fs::path> pull(const std::string& name, EventLoop& loop, const std
     ended = bytes <= 0;
     if (!ended) folder.append(chunk.data(), bytes);
   });
-  loop.run_until([&] { return ended || stopping(); });
-  if (stopping()) return std::nullopt;
+  loop.run_until([&] { return ended; });
 
   const int status = child.wait();
   if (status == 0) return folder.substr(0, folder.find('\n'));
@@ -52,13 +51,12 @@ std::optional<fs::path> pull(const std::string& name, EventLoop& loop, const std
 
 }  // namespace
 
-std::optional<fs::path> find_model_folder(const std::string& model, EventLoop& loop,
-                                          const std::function<bool()>& stopping) {
+fs::path find_model_folder(const std::string& model, EventLoop& loop) {
   std::error_code error;
   const fs::file_status status = fs::status(model, error);
   if (fs::is_directory(status)) return model;
   if (fs::exists(status)) throw Error("--model {} is a file; it must be a Hugging Face model's folder", model);
-  if (is_hub_name(model)) return pull(model, loop, stopping);
+  if (is_hub_name(model)) return pull(model, loop);
   throw Error("cannot open the model's folder {}: {}", model, error.message());
 }
 

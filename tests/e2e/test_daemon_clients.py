@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from harness import PATIENCE_S, wait_until
-from libdyn import VERSION, Client, request
+from libdyn import TOKENIZE, VERSION, Client, request
 from processes import paused, resources
 
 MAGIC = 0x216E7964
@@ -188,4 +188,7 @@ def test_a_killed_clients_blocks_are_freed(served):
 def test_a_stopped_client_is_slow_and_not_dead(echo):
     with paused(echo.worker()["pid"]), busy_client(echo, "alone") as process, paused(process.pid):
         wait_until(lambda: echo.status()["requests"] == 1000)
-        assert echo.status()["connections"] == 3
+        with Client(echo) as other:
+            assert other.ask(text="one two", op=TOKENIZE).prompt_tokens == 2
+            wait_until(lambda: other.status()["connections"] == 3)
+            assert other.status()["requests"] == 1000

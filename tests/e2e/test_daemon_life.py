@@ -121,6 +121,15 @@ def test_when_dynd_ends_so_do_its_requests_and_its_children(start_daemon, smol, 
     assert (daemon.process.wait(PATIENCE_S) == 0, not daemon.socket.exists()) == (clean, clean)
 
 
+def test_a_signal_to_the_whole_group_is_a_clean_stop(smol, tmp_path_factory):
+    command = [DYND, "--model", smol, "--device", "echo", "--socket", tmp_path_factory.mktemp("run") / "dyn.sock"]
+    with subprocess.Popen(command, process_group=0, stderr=subprocess.PIPE) as process:
+        process.stderr.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.stderr.read().endswith(b"[info] stopped\n")
+    assert process.returncode == 0
+
+
 def test_a_stop_does_not_wait_for_loading(start_daemon, smol):
     daemon = start_daemon("--model", smol, "--device", "cpu", ready=False)
     (worker,) = wait_until(lambda: children(daemon.process.pid))
