@@ -14,3 +14,7 @@ target_include_directories(dyn PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(dyn PRIVATE dyn_rings)
 target_link_options(dyn PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libdyn.map LINKER:--no-undefined)
 set_target_properties(dyn PROPERTIES VERSION 1.0.0 SOVERSION 1 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libdyn.map)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # RELRO must end on a page of 64 KiB there, and the linker pads the file to get to one: to three times its size.
+  target_link_options(dyn PRIVATE LINKER:-z,norelro)
+endif()

@@ -18,7 +18,8 @@ def test_stripped_it_is_under_64_kib(tmp_path):
 
 def test_it_has_a_soname_and_needs_only_libc():
     dynamic = output_of("readelf", "--dynamic", libdyn.PATH)
-    assert re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic) == ["libc.so.6"]
+    # On arm64 the stack protector's guard lives in libc's loader.
+    assert set(re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic)) - {"ld-linux-aarch64.so.1"} == {"libc.so.6"}
     assert re.findall(r"\(SONAME\).*\[(.*)\]", dynamic) == ["libdyn.so.1"]
 
 
