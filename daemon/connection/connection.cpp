@@ -1,11 +1,14 @@
 #include "daemon/connection/connection.h"
 
+#include <bit>
+
 #include "daemon/base/log.h"
 
 namespace dyn {
 namespace {
 
 constexpr uint32_t kRingBytes = 128 << 10;
+constexpr uint64_t kFaultsLoggedInFull = 64;  // After that ever fewer are, so that no client can flood the log.
 
 }  // namespace
 
@@ -84,7 +87,9 @@ void Connection::on_send() {
 }
 
 void Connection::on_close(std::string_view fault) {
-  if (!fault.empty()) log_warning(fmt::format("ended a connection of uid {}: {}", uid_, fault));
+  if (!fault.empty() && (++service_.faults <= kFaultsLoggedInFull || std::has_single_bit(service_.faults))) {
+    log_warning(fmt::format("ended a connection of uid {} ({} so far): {}", uid_, service_.faults, fault));
+  }
   for (auto& [key, reply] : replies_) {
     if (!reply.finished()) service_.cancel(reply);
   }

@@ -30,6 +30,7 @@ struct Service {
   std::function<std::string()> status;
   Limits limits;
   uint64_t last_request_id = 0;
+  uint64_t faults = 0;
 };
 
 class Connection final : public Link {

@@ -124,6 +124,7 @@ def test_sound_requests_with_bytes_changed_harm_nobody(echo):
         with dialled(echo, hello()) as (peer, _, fds):
             publish(peer, fds[1], data)
     assert echo.process.poll() is None
+    assert echo.log().count("ended a connection") <= 66
 
 
 def test_a_thousand_clients_are_served_at_once(echo):
