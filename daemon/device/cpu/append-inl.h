@@ -49,7 +49,8 @@ inline void append_kv(const Heads& heads, const Row& row, const float* turns) {
 
   const uint32_t token = row.position % kKvTileTokens;
   for (uint32_t head = 0; head < kv_heads; ++head) {
-    Pair* tile = heads.kv.tile(row.sequence->blocks[heads.layer_group], head, row.position / kKvTileTokens);
+    Pair* tile = nullptr;
+    heads.kv.find_tiles(row.sequence->blocks[heads.layer_group], head, row.position, {&tile, 1});
     store_key(keys + head * head_dim, head_dim, tile + token);
     store_value(values + head * head_dim, head_dim, token % 2 == 1,
                 tile + heads.kv.key_pairs() + token / 2 * padded(head_dim));

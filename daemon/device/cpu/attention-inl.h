@@ -22,14 +22,13 @@ constexpr float kNoScore = -std::numeric_limits<float>::infinity();
 // The KV tiles of one head in one span, as far as some row. A panel of keys may reach into one more, so the last
 // repeats.
 struct Span {
-  std::array<const Pair*, kSpanTokens / kKvTileTokens + 1> tiles;
+  std::array<Pair*, kSpanTokens / kKvTileTokens + 1> tiles;
   uint32_t count;
 
   Span(const Heads& heads, uint32_t head, const Row& row, uint32_t index)
       : count(std::min(kSpanTokens - 1, row.position - index * kSpanTokens) / kKvTileTokens + 1) {
-    for (uint32_t i = 0; i < count; ++i) {
-      tiles[i] = heads.kv.tile(row.sequence->blocks[heads.layer_group], head, index * kSpanTokens / kKvTileTokens + i);
-    }
+    heads.kv.find_tiles(row.sequence->blocks[heads.layer_group], head, index * kSpanTokens,
+                        std::span(tiles).first(count));
     tiles[count] = tiles[count - 1];
   }
 };
@@ -246,15 +245,17 @@ class AttentionTask {
   void finish(uint32_t query) {
     const uint32_t row = group_.first + query / row_queries_, start = column(query), head_dim = heads_.shape.head_dim;
     const float* sums = sums_ + query * width_;
-    const float scale = 1 / hn::ReduceSum(df, hn::Load(df, totals_ + query * kLanes));
-    if (head_dim % kLanes == 0) {
-      for (uint32_t at = 0; at < head_dim; at += kLanes) {
-        store_inputs(hn::Mul(hn::Load(df, sums + at), hn::Set(df, scale)), input_at(attention_.out, row, start + at));
+    const Vec scale = hn::Set(df, 1 / hn::ReduceSum(df, hn::Load(df, totals_ + query * kLanes)));
+    for (uint32_t at = 0; at < head_dim; at += kLanes) {
+      const Vec values = hn::Mul(hn::Load(df, sums + at), scale);
+      if (head_dim % kLanes == 0) {
+        store_inputs(values, input_at(attention_.out, row, start + at));
+        continue;
       }
-      return;
-    }
-    for (uint32_t at = 0; at < head_dim; ++at) {
-      *input_at(attention_.out, row, start + at) = hwy::ConvertScalarTo<Input>(sums[at] * scale);
+      HWY_ALIGN Input inputs[kLanes];  // such a head may start anywhere in a chunk
+      store_inputs(values, inputs);
+      for (uint32_t i = 0; i < std::min(kLanes, head_dim - at); ++i)
+        *input_at(attention_.out, row, start + at + i) = inputs[i];
     }
   }
 

@@ -68,9 +68,14 @@ struct KvView {
   uint32_t block_tiles, head_dim;
 
   size_t key_pairs() const { return size_t{padded(head_dim)} * kKvTileTokens / 2; }
-  Pair* tile(std::span<const BlockId> blocks, uint32_t head, uint32_t index) const {
-    return data + blocks[index / block_tiles] * block_pairs +
-           (head * block_tiles + index % block_tiles) * 2 * key_pairs();
+
+  // One head's tiles, from that of `position` on.
+  void find_tiles(std::span<const BlockId> blocks, uint32_t head, uint32_t position, std::span<Pair*> tiles) const {
+    uint32_t block = position / kKvTileTokens / block_tiles, index = position / kKvTileTokens % block_tiles;
+    for (Pair*& tile : tiles) {
+      tile = data + blocks[block] * block_pairs + (head * block_tiles + index) * 2 * key_pairs();
+      if (++index == block_tiles) ++block, index = 0;
+    }
   }
 };
 

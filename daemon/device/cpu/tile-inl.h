@@ -30,7 +30,8 @@ constexpr uint32_t kPanel = 2 * kLanes;
 constexpr uint32_t kTileRows = HWY_ARCH_ARM_A64 || kLanes == 16 ? 12 : 6;  // with 32 vector registers, or with 16
 constexpr uint32_t kChunkInputs = kTileRows * kChunk;
 
-using Input = std::conditional_t<HWY_NATIVE_DOT_BF16, hwy::bfloat16_t, float>;
+// BF16 as its bits: g++ 12 clears a member array of hwy::bfloat16_t, however large.
+using Input = std::conditional_t<HWY_NATIVE_DOT_BF16, uint16_t, float>;
 
 HWY_INLINE Input* input_at(Operand operand, uint32_t row, uint32_t column) {
   return static_cast<Input*>(operand.data) + size_t{row / kTileRows} * kTileRows * operand.width +
@@ -39,8 +40,8 @@ HWY_INLINE Input* input_at(Operand operand, uint32_t row, uint32_t column) {
 
 HWY_INLINE void store_inputs(Vec values, Input* to) {
 #if HWY_NATIVE_DOT_BF16
-  constexpr hn::Rebind<Input, decltype(df)> narrow;
-  hn::Store(hn::DemoteTo(narrow, values), narrow, to);
+  constexpr hn::Rebind<Input, decltype(df)> bits;
+  hn::Store(hn::BitCast(bits, hn::DemoteTo(hn::Half<decltype(dbf)>(), values)), bits, to);
 #else
   hn::Store(values, df, to);
 #endif
@@ -48,7 +49,8 @@ HWY_INLINE void store_inputs(Vec values, Input* to) {
 
 HWY_INLINE void store_inputs(Vec first, Vec second, Input* to) {
 #if HWY_NATIVE_DOT_BF16
-  hn::Store(hn::OrderedDemote2To(dbf, first, second), dbf, to);
+  constexpr hn::ScalableTag<Input> bits;
+  hn::Store(hn::BitCast(bits, hn::OrderedDemote2To(dbf, first, second)), bits, to);
 #else
   hn::Store(first, df, to);
   hn::Store(second, df, to + kLanes);
