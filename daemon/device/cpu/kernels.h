@@ -106,6 +106,8 @@ struct Attention {
   Operand out;
 
   uint32_t tasks() const { return groups.size() * heads.shape.kv_heads; }
+  const RowGroup& group(uint32_t task) const { return groups[task / heads.shape.kv_heads]; }
+  uint32_t head(uint32_t task) const { return task % heads.shape.kv_heads; }
 };
 
 struct Kernels {
