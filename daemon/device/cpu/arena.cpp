@@ -3,6 +3,8 @@
 #include <hwy/base.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+
 #include "daemon/base/error.h"
 #include "daemon/base/mapping.h"
 
@@ -10,6 +12,7 @@ namespace dyn {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
+constexpr uint32_t kMaxPagesAhead = 8;
 constexpr int kMadviseCollapse = 25;  // since Linux 6.1, and not yet in every libc's headers
 
 }  // namespace
@@ -32,19 +35,22 @@ Arena::~Arena() { munmap(addresses_.data(), addresses_.size()); }
 void Arena::use(size_t end, ThreadPool& threads) {
   if (end <= used_) return;
   invariant(end <= bytes_, "an arena is used past its end");
-  const size_t first_page = hwy::DivCeil(used_, kHugePage);
-  threads.run(hwy::DivCeil(end, kHugePage) - first_page, [&](uint32_t page) {
-    std::byte* address = start_ + (first_page + page) * kHugePage;
+  // A page for every thread: in a virtual machine each can take milliseconds, which nobody should wait out idle.
+  const size_t stride = kHugePage * std::min(threads.threads(), kMaxPagesAhead);
+  const size_t bytes = std::min(hwy::RoundUpTo(end - used_, stride), bytes_ - used_);
+  threads.run(bytes / kHugePage, [&](uint32_t page) {
+    std::byte* address = start_ + used_ + page * kHugePage;
     *address = std::byte{0};
     madvise(address, kHugePage, kMadviseCollapse);
   });
-  used_ = end;
+  used_ += bytes;
 }
 
 size_t Arena::append(size_t bytes, ThreadPool& threads) {
-  const size_t offset = hwy::RoundUpTo(used_, 64);
+  const size_t offset = hwy::RoundUpTo(appended_, 64);
   if (offset + bytes > bytes_) throw Error("{} more bytes do not fit an arena of {}", bytes, bytes_);
-  use(offset + bytes, threads);
+  appended_ = offset + bytes;
+  use(appended_, threads);
   return offset;
 }
 

@@ -33,7 +33,7 @@ class Arena {
   Fd fd_;
   std::span<std::byte> addresses_;  // a huge page more than `bytes_`, so that `start_` can be aligned
   std::byte* start_;
-  size_t used_ = 0;
+  size_t used_ = 0, appended_ = 0;
 };
 
 }  // namespace dyn

@@ -35,6 +35,7 @@ constexpr uint32_t kInputLead = 4 * kChunkInputs;
 struct Ahead {
   const char* start;
   size_t step;
+  bool once;  // they are read just once
 };
 
 template <uint32_t kRows>
@@ -44,7 +45,7 @@ struct MultiplyTile {
     for (const Input* end = inputs + size_t{chunks} * kChunkInputs; inputs != end; inputs += kChunkInputs) {
 #pragma GCC unroll 2
       for (uint32_t at = 0; at < kChunk; at += 2, weights += kPanel, ahead.start += ahead.step) {
-        prefetch_panel_row(ahead.start);
+        ahead.once ? prefetch_panel_row<kReadOnce>(ahead.start) : prefetch_panel_row(ahead.start);
         if constexpr (kRows > 4) prefetch(inputs + kInputLead + at * kTileRows);
         tile.add(inputs + at, weights, weights + kLanes);
       }
@@ -78,11 +79,12 @@ inline void multiply(const Product& product, uint32_t panel, uint32_t first_tile
   constexpr size_t kPairBytes = kPanel * sizeof(Pair), kLoneTileLead = 4096;
   const size_t pairs = product.weights.inputs / 2, panel_bytes = pairs * kPairBytes;
   const Pair* weights = product.weights.data + panel * pairs * kPanel;
-  const char* next = reinterpret_cast<const char*>(weights) + (product.rows <= kTileRows ? kLoneTileLead : panel_bytes);
+  const bool lone = product.rows <= kTileRows;
+  const char* next = reinterpret_cast<const char*>(weights) + (lone ? kLoneTileLead : panel_bytes);
 
   for (uint32_t tile = first_tile; tile < end_tile; ++tile) {
     const uint32_t first_row = tile * kTileRows, rows = std::min(kTileRows, product.rows - first_row);
-    const Ahead ahead{next + panel_bytes * first_row / product.rows, hwy::DivCeil(kPairBytes * rows, product.rows)};
+    const Ahead ahead{next + panel_bytes * first_row / product.rows, hwy::DivCeil(kPairBytes * rows, product.rows), lone};
     if (product.then == Product::Then::kAdd) {
       for (uint32_t row = 0; row < rows; ++row) prefetch_panel_row(product.out.row(first_row + row) + panel * kPanel);
     }

@@ -78,11 +78,16 @@ HWY_INLINE Vec exp2(Vec x) {
   return hn::IfThenElseZero(hn::Gt(x, hn::Set(df, -100.0f)), hn::BitCast(df, bits));
 }
 
-HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
+// Localities of a prefetch. On Zen, keeping a stream out of the outer caches makes it 5% faster.
+constexpr int kKeep = 3, kReadOnce = HWY_TARGET == HWY_AVX3_ZEN4 ? 0 : kKeep;
 
+template <int kLocality = kKeep>
+HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, kLocality); }
+
+template <int kLocality = kKeep>
 HWY_INLINE void prefetch_panel_row(const void* address) {
-  prefetch(address);
-  if constexpr (kPanel * sizeof(Pair) > 64) prefetch(static_cast<const char*>(address) + 64);
+  prefetch<kLocality>(address);
+  if constexpr (kPanel * sizeof(Pair) > 64) prefetch<kLocality>(static_cast<const char*>(address) + 64);
 }
 
 // The sums of kRows rows by one panel. Every loop over them is unrolled, or g++ would keep them in memory.
