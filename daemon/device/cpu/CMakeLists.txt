@@ -5,3 +5,6 @@ dyn_library(dyn_cpu
   LINKS dyn_base highway Threads::Threads)
 # Contraction would let the compiler round one formula differently in two tile sizes.
 target_compile_options(dyn_cpu PRIVATE -ffp-contract=off)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(dyn_cpu PRIVATE -mprfchw)  # a prefetch for writing, which a processor without it ignores
+endif()

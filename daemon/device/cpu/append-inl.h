@@ -45,6 +45,7 @@ inline void append_kv(const Heads& heads, const Row& row, const float* turns) {
   float* queries = heads.qkv.row(row.index);
   const float* keys = queries + heads.shape.q_heads * head_dim;
   const float* values = keys + kv_heads * head_dim;
+  claim(queries, values + kv_heads * head_dim - queries);
   for (float* head = queries; head != values; head += head_dim) rotate(head, head_dim / 2, turns);
 
   const uint32_t token = row.position % kKvTileTokens;

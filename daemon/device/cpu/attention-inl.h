@@ -34,6 +34,7 @@ class AttentionTask {
 
   void run() {
     const uint32_t queries = rows_.size() * row_queries_;
+    for (uint32_t query = 0; query < std::min(queries, kTileRows); ++query) claim_output(query);
     std::fill_n(greatest_, queries, kNoScore);
     std::fill_n(totals_, queries * kLanes, 0.0f);
     std::fill_n(sums_, queries * width_, 0.0f);
@@ -110,6 +111,12 @@ class AttentionTask {
   // Where a query starts in its row, both of q and of the output.
   uint32_t column(uint32_t query) const {
     return (head_ * row_queries_ + query % row_queries_) * heads_.shape.head_dim;
+  }
+
+  void claim_output(uint32_t query) const {
+    for (uint32_t at = 0; at < width_; at += kChunk) {
+      claim(input_at(attention_.out, group_.first + query / row_queries_, column(query) + at), kChunk);
+    }
   }
 
   void finish(uint32_t query) {

@@ -16,6 +16,7 @@ namespace dyn::HWY_NAMESPACE {
 
 inline void normalize(const float* in, std::span<const float> gain, float epsilon, Operand out, uint32_t row) {
   const uint32_t size = gain.size();
+  for (uint32_t at = 0; at < size; at += kChunk) claim(input_at(out, row, at), kChunk);
   Vec squares = hn::Zero(df);
   for (uint32_t at = 0; at < size; at += kLanes) {
     const Vec value = load_within(in, at, size);
@@ -59,6 +60,11 @@ HWY_INLINE Vec silu(Vec x) {
   return hn::Div(x, hn::Add(hn::Set(df, 1.0f), exp2(exponent)));
 }
 
+HWY_INLINE void claim_row(const Product& product, uint32_t panel, uint32_t row) {
+  if (product.then == Product::Then::kGate) return claim(input_at(product.gated, row, panel * kLanes), kLanes);
+  claim(product.out.row(row) + panel * kPanel, kPanel);
+}
+
 HWY_INLINE void finish_row(const Product& product, uint32_t panel, uint32_t row, const float* sums) {
   Vec left = hn::Load(df, sums), right = hn::Load(df, sums + kLanes);
   if (product.then == Product::Then::kGate) {
@@ -84,10 +90,9 @@ inline void multiply(const Product& product, uint32_t panel, uint32_t first_tile
 
   for (uint32_t tile = first_tile; tile < end_tile; ++tile) {
     const uint32_t first_row = tile * kTileRows, rows = std::min(kTileRows, product.rows - first_row);
-    const Ahead ahead{next + panel_bytes * first_row / product.rows, hwy::DivCeil(kPairBytes * rows, product.rows), lone};
-    if (product.then == Product::Then::kAdd) {
-      for (uint32_t row = 0; row < rows; ++row) prefetch_panel_row(product.out.row(first_row + row) + panel * kPanel);
-    }
+    const Ahead ahead{next + panel_bytes * first_row / product.rows, hwy::DivCeil(kPairBytes * rows, product.rows),
+                      lone};
+    for (uint32_t row = 0; row < rows; ++row) claim_row(product, panel, first_row + row);
     HWY_ALIGN float sums[kTileRows * kPanel];
     for_rows<MultiplyTile>(rows)(input_at(product.in, first_row, 0), weights, product.weights.inputs / kChunk, ahead,
                                  sums);

@@ -82,12 +82,20 @@ HWY_INLINE Vec exp2(Vec x) {
 constexpr int kKeep = 3, kReadOnce = HWY_TARGET == HWY_AVX3_ZEN4 ? 0 : kKeep;
 
 template <int kLocality = kKeep>
-HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, kLocality); }
+HWY_INLINE void prefetch(const void* address) {
+  __builtin_prefetch(address, 0, kLocality);
+}
 
 template <int kLocality = kKeep>
 HWY_INLINE void prefetch_panel_row(const void* address) {
   prefetch<kLocality>(address);
   if constexpr (kPanel * sizeof(Pair) > 64) prefetch<kLocality>(static_cast<const char*>(address) + 64);
+}
+
+// Takes lines over from whichever core has read them, so that stores to them will not wait one by one.
+template <typename T>
+HWY_INLINE void claim(T* start, size_t count) {
+  for (size_t at = 0; at < count; at += 64 / sizeof(T)) __builtin_prefetch(start + at, 1);
 }
 
 // The sums of kRows rows by one panel. Every loop over them is unrolled, or g++ would keep them in memory.
