@@ -1,4 +1,4 @@
-// Which rows of a step attend together.
+// Which rows of a step attend together, and which blocks they will wait for.
 #pragma once
 
 #include <vector>
@@ -15,5 +15,9 @@ struct GroupSize {
 // Splits `rows`, which are some or all of the batch's in its order, into groups of one sequence or one shared prefix.
 void group_rows(const Batch& batch, std::span<const Row> rows, uint32_t block_tokens, GroupSize size,
                 std::vector<RowGroup>& groups);
+
+// The blocks of the first layer group that only a single row reads, in the batch's order. If there are more than
+// `max_blocks`, each sequence gives an equal share.
+void find_decode_blocks(const Batch& batch, uint32_t block_tokens, size_t max_blocks, std::vector<BlockId>& blocks);
 
 }  // namespace dyn

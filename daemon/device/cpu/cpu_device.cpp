@@ -24,8 +24,9 @@ namespace {
 // Products are at their peak well below this, and a larger step only lengthens the gaps in running streams.
 constexpr uint32_t kDefaultStepRows = 512;
 constexpr size_t kLogitsBytes = size_t{48} << 20;
-constexpr uint32_t kTaskRows = 8;    // of the work that goes row by row
-constexpr uint32_t kTaskTiles = 12;  // of a product
+constexpr uint32_t kTaskRows = 8;              // of the work that goes row by row
+constexpr uint32_t kTaskTiles = 12;            // of a product
+constexpr int64_t kLastCacheBytes = 32 << 20;  // what one core can use, which sysconf overstates on a many-chip CPU
 constexpr size_t kMiB = size_t{1} << 20;
 
 class CpuDevice final : public Device {
@@ -91,6 +92,9 @@ class CpuDevice final : public Device {
       throw Error("a KV cache of {} tokens needs {} MiB, and there are {} MiB of memory",
                   size_t{blocks} * block_tokens_, blocks * block_bytes_ / kMiB, host.memory_bytes / kMiB);
     }
+    // The last-level cache must also hold a layer's weights, which are about four BF16 matrices of the MLP's size.
+    const int64_t spare_cache_bytes = kLastCacheBytes - 8 * int64_t{shape_.hidden} * shape_.mlp;
+    warm_blocks_.reserve(std::max<int64_t>(spare_cache_bytes, 0) / layer_bytes_);
     kv_.emplace("dyn-kv", blocks * block_bytes_);
     return blocks;
   }
@@ -114,6 +118,8 @@ class CpuDevice final : public Device {
     kv_tile_starts_.push_back(rows_.size());
     kv_->use((last_block + 1) * block_bytes_, threads_);
     turned_by_.reset();
+    const bool memory_has_time = rows_.size() > 2 * kernels_.tile_rows;
+    find_decode_blocks(batch, block_tokens_, memory_has_time ? warm_blocks_.capacity() : 0, warm_blocks_);
     plan_attention();
   }
 
@@ -142,10 +148,14 @@ class CpuDevice final : public Device {
     const Attention attention{heads(layer), scale, rows_, groups_, attended_};
     threads_.run(attention.tasks(), [&](uint32_t task) { kernels_.attend(attention, task); });
     update_ = attended_;
+    next_kv_ = {};
+    if (rows == Rows::kAll && layer.group == 0) {
+      next_kv_ = {kv_->at<char>((layer.index + 1) * layer_bytes_), warm_blocks_, block_bytes_, layer_bytes_};
+    }
   }
 
   void project_gated(const Norm& norm, const Matrix& weights) override {
-    multiply(normalize(norm), panels(weights, Use::kGated), Product::Then::kGate, {});
+    multiply(normalize(norm), panels(weights, Use::kGated), Product::Then::kGate, {}, next_kv_);
     update_ = gated_;
   }
 
@@ -229,8 +239,8 @@ class CpuDevice final : public Device {
     return normed_;
   }
 
-  void multiply(Operand in, Panels weights, Product::Then then, Floats out) {
-    const Product product{in, static_cast<uint32_t>(rows_.size()), weights, then, out, gated_};
+  void multiply(Operand in, Panels weights, Product::Then then, Floats out, Ranges warm = {}) {
+    const Product product{in, static_cast<uint32_t>(rows_.size()), weights, then, out, gated_, warm};
     const uint32_t tiles = hwy::DivCeil(product.rows, kernels_.tile_rows), cuts = hwy::DivCeil(tiles, kTaskTiles);
     threads_.run(weights.count * cuts, [&](uint32_t task) {
       const uint32_t cut = task % cuts;
@@ -286,6 +296,10 @@ class CpuDevice final : public Device {
   Batch batch_;
   std::vector<Row> rows_;  // those that the registers hold
   std::vector<RowGroup> groups_;
+  // A batch's products leave memory half idle, and its decodes' attention waits for memory. So the MLP fetches the KV
+  // that the next layer's decodes will read.
+  std::vector<BlockId> warm_blocks_;
+  Ranges next_kv_;
   std::vector<uint32_t> kv_tile_starts_;  // the rows that begin a sequence or a KV tile, and then the number of rows
   std::optional<size_t> turned_by_;       // the frequencies that turns_ was computed from, in this step
   std::array<std::vector<Choice>, kMaxStepsInFlight> choices_;

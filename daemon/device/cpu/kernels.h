@@ -49,6 +49,13 @@ struct Panels {
   uint32_t count, inputs;  // inputs are padded
 };
 
+// Equal ranges of memory: `bytes` from `start + id * stride`, for each id.
+struct Ranges {
+  const char* start = nullptr;
+  std::span<const BlockId> ids;
+  size_t stride = 0, bytes = 0;
+};
+
 struct Product {
   enum class Then { kStore, kAdd, kGate };
 
@@ -58,6 +65,7 @@ struct Product {
   Then then;
   Floats out;     // kStore and kAdd
   Operand gated;  // kGate
+  Ranges warm;    // to be brought into the last-level cache meanwhile
 };
 
 // One layer's part of the KV pool. For each head, a block holds tiles of kKvTileTokens tokens: K as

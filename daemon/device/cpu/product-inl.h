@@ -32,21 +32,24 @@ inline void normalize(const float* in, std::span<const float> gain, float epsilo
 // How far ahead a tile prefetches its inputs, which another core may have written.
 constexpr uint32_t kInputLead = 4 * kChunkInputs;
 
-// Weights that a tile prefetches while it runs: `step` bytes further for each pair of inputs.
-struct Ahead {
-  const char* start;
+// What a tile prefetches while it runs: `step` bytes further for each pair of inputs.
+struct Stream {
+  const char* at;
   size_t step;
-  bool once;  // they are read just once
+
+  HWY_INLINE const char* next() { return std::exchange(at, at + step); }
 };
 
 template <uint32_t kRows>
 struct MultiplyTile {
-  static void run(const Input* inputs, const Pair* weights, uint32_t chunks, Ahead ahead, float* sums) {
+  static void run(const Input* inputs, const Pair* weights, uint32_t chunks, Stream ahead, bool read_once, Stream warm,
+                  float* sums) {
     Tile<kRows> tile;
     for (const Input* end = inputs + size_t{chunks} * kChunkInputs; inputs != end; inputs += kChunkInputs) {
 #pragma GCC unroll 2
-      for (uint32_t at = 0; at < kChunk; at += 2, weights += kPanel, ahead.start += ahead.step) {
-        ahead.once ? prefetch_panel_row<kReadOnce>(ahead.start) : prefetch_panel_row(ahead.start);
+      for (uint32_t at = 0; at < kChunk; at += 2, weights += kPanel) {
+        read_once ? prefetch_panel_row<kReadOnce>(ahead.next()) : prefetch_panel_row(ahead.next());
+        prefetch<kLater>(warm.next());
         if constexpr (kRows > 4) prefetch(inputs + kInputLead + at * kTileRows);
         tile.add(inputs + at, weights, weights + kLanes);
       }
@@ -79,6 +82,17 @@ HWY_INLINE void finish_row(const Product& product, uint32_t panel, uint32_t row,
   hn::Store(right, df, out + kLanes);
 }
 
+// The ranges are cut into pieces of at most a line a step, and dealt to the tiles in order. A thread has the same share
+// of tiles as of attention's tasks, so it warms what it will read.
+inline Stream share_to_warm(const Product& product, size_t panel, size_t tile) {
+  const Ranges& ranges = product.warm;
+  const size_t pairs = product.weights.inputs / 2, tiles = hwy::DivCeil(product.rows, kTileRows);
+  const size_t cuts = hwy::DivCeil(ranges.bytes, pairs * 64);
+  const size_t piece = (panel * tiles + tile) * ranges.ids.size() * cuts / (product.weights.count * tiles);
+  const char* range = ranges.start + ranges.ids[piece / cuts] * ranges.stride;
+  return {range + ranges.bytes / cuts * (piece % cuts), hwy::DivCeil(ranges.bytes / cuts, pairs)};
+}
+
 // The panel stays in the L2 cache while its tiles stream past. Between them they prefetch the next panel at an even
 // pace, so that memory works while they do; a lone tile just reads a little ahead of itself.
 inline void multiply(const Product& product, uint32_t panel, uint32_t first_tile, uint32_t end_tile) {
@@ -90,12 +104,12 @@ inline void multiply(const Product& product, uint32_t panel, uint32_t first_tile
 
   for (uint32_t tile = first_tile; tile < end_tile; ++tile) {
     const uint32_t first_row = tile * kTileRows, rows = std::min(kTileRows, product.rows - first_row);
-    const Ahead ahead{next + panel_bytes * first_row / product.rows, hwy::DivCeil(kPairBytes * rows, product.rows),
-                      lone};
+    const Stream ahead{next + panel_bytes * first_row / product.rows, hwy::DivCeil(kPairBytes * rows, product.rows)};
+    const Stream warm = product.warm.ids.empty() ? Stream{ahead.at, 0} : share_to_warm(product, panel, tile);
     for (uint32_t row = 0; row < rows; ++row) claim_row(product, panel, first_row + row);
     HWY_ALIGN float sums[kTileRows * kPanel];
     for_rows<MultiplyTile>(rows)(input_at(product.in, first_row, 0), weights, product.weights.inputs / kChunk, ahead,
-                                 sums);
+                                 lone, warm, sums);
     for (uint32_t row = 0; row < rows; ++row) finish_row(product, panel, first_row + row, sums + row * kPanel);
   }
 }

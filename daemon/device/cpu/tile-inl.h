@@ -79,7 +79,7 @@ HWY_INLINE Vec exp2(Vec x) {
 }
 
 // Localities of a prefetch. On Zen, keeping a stream out of the outer caches makes it 5% faster.
-constexpr int kKeep = 3, kReadOnce = HWY_TARGET == HWY_AVX3_ZEN4 ? 0 : kKeep;
+constexpr int kKeep = 3, kLater = 2, kReadOnce = HWY_TARGET == HWY_AVX3_ZEN4 ? 0 : kKeep;
 
 template <int kLocality = kKeep>
 HWY_INLINE void prefetch(const void* address) {
