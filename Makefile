@@ -29,7 +29,7 @@ with-tests:
 test: with-tests
 	model=$$($(BUILD)/bin/dyn pull HuggingFaceTB/SmolLM2-135M-Instruct) && \
 	  DYN_TEST_MODEL="$$model" ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
-	DYN_BUILD=$(BUILD) /usr/bin/python3 -m pytest
+	DYN_BUILD=$(abspath $(BUILD)) /usr/bin/python3 -m pytest
 
 lint: with-tests
 	@scripts/install-packages.sh lint
