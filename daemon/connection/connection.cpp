@@ -64,9 +64,11 @@ void Connection::check_quotas() const {
   check(backlog_.bytes, service_.limits.undelivered_bytes, "bytes of output that it has not polled");
 }
 
+// Newest first, and only back to where an earlier cancel began: the replies that a client has not polled stay here, and
+// walking them all for each cancel would take quadratic time.
 void Connection::on_cancel(const dyn_wire_cancel& cancel) {
-  const auto end = replies_.lower_bound({cancel.tag, cancel.submitted});
-  for (auto entry = replies_.lower_bound({cancel.tag, 0}); entry != end; ++entry) {
+  for (auto entry = std::reverse_iterator(replies_.lower_bound({cancel.tag, cancel.submitted}));
+       entry != replies_.rend() && entry->first.first == cancel.tag && entry->second.note_cancel(); ++entry) {
     if (!entry->second.finished()) service_.cancel(entry->second);
   }
 }

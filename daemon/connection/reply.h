@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "capi/message.h"
@@ -34,6 +35,9 @@ class Reply {
   Key key() const { return key_; }
   size_t request_bytes() const { return request_bytes_; }
   bool finished() const { return finish_ != DYN_FINISH_NONE; }
+
+  // False if a cancel has reached it before.
+  bool note_cancel() { return !std::exchange(cancel_noted_, true); }
 
   // For the request's owner to fill in before it finishes.
   dyn_wire_result& result() { return result_; }
@@ -65,6 +69,7 @@ class Reply {
   size_t request_bytes_;
   size_t gathered_bytes_ = 0;
   bool queued_ = false;
+  bool cancel_noted_ = false;
   Tokens prompt_;
   Tokens output_;
   std::string text_;

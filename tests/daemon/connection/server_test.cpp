@@ -168,6 +168,22 @@ TEST_F(ServerTest, ACancelTakesEveryEarlierRequestWithItsTagAndNoLaterOne) {
   EXPECT_EQ(started_.size(), 4);
 }
 
+TEST_F(ServerTest, OneTagCanBeCancelledAgainAndAgainWithoutPolling) {
+  serve();
+  constexpr size_t kRounds = 100000;
+  submit(6);
+  submit(8);
+  for (size_t round = 0; round < kRounds; round++) {
+    submit(7);
+    submit(7);
+    if (round % 100 == 0) settle(2);
+    dyn_cancel(client_.get(), 7);
+  }
+  settle();
+  EXPECT_EQ(cancelled_.size(), 2 * kRounds);
+  EXPECT_THAT(cancelled_, testing::Each(testing::Key(7)));
+}
+
 TEST_F(ServerTest, AHangUpCancelsWhatIsUnfinished) {
   serve();
   for (int tag = 0; tag < 3; tag++) submit(tag);
