@@ -206,8 +206,10 @@ class CpuDevice final : public Device {
     for (std::vector<Choice>& choices : choices_) choices.reserve(limits.outputs);
   }
 
-  void* allocate(size_t bytes) {
+  void* allocate(size_t bytes) try {
     return registers_.emplace_back(boost::interprocess::anonymous_shared_memory(bytes)).get_address();
+  } catch (const boost::interprocess::interprocess_exception& error) {
+    throw Error("cannot map {} MiB for a step's rows: {} (see dynd --max-num-tokens)", bytes / kMiB, error.what());
   }
 
   template <typename Work>

@@ -35,6 +35,16 @@ TEST_P(Reserving, RefusesWeightsThatDoNotFit) {
               ThrowsMessage<Error>(testing::ContainsRegex("[0-9]{4}")));
 }
 
+TEST_P(Reserving, RefusesRowsThatDoNotFit) {
+  if (on_cuda()) GTEST_SKIP() << "the message is the CPU's";
+  Shape wide = kShape;
+  wide.mlp = 1 << 30;  // more than the address space, however the host overcommits
+  StepLimits wanted = kLimits;
+  wanted.rows = 1 << 20;
+  EXPECT_THAT([&] { make_device()->reserve(wide, 1 << 20, wanted); },
+              ThrowsMessage<Error>(HasSubstr("--max-num-tokens")));
+}
+
 TEST_P(Reserving, ChoosesItsOwnRowsAndPool) {
   const auto device = make_device();
   StepLimits wanted = kLimits;
