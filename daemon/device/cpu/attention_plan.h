@@ -16,8 +16,8 @@ struct GroupSize {
 void group_rows(const Batch& batch, std::span<const Row> rows, uint32_t block_tokens, GroupSize size,
                 std::vector<RowGroup>& groups);
 
-// The blocks of the first layer group that only a single row reads, in the batch's order. If there are more than
-// `max_blocks`, each sequence gives an equal share.
+// The blocks of the first layer group that only a single row reads, in the batch's order. Each sequence gives its
+// last ones, at most an equal share of `max_blocks`.
 void find_decode_blocks(const Batch& batch, uint32_t block_tokens, size_t max_blocks, std::vector<BlockId>& blocks);
 
 }  // namespace dyn

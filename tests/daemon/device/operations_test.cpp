@@ -58,6 +58,14 @@ TEST_P(Operations, AttendsWithAnyEvenHeadSize) {
   }
 }
 
+TEST_P(Operations, AttendsWithAsManyQueryHeadsAsATaskHolds) {
+  if (on_cuda()) GTEST_SKIP() << "these are the CPU's limits";
+  check_short_requests(attention_alone(13, 1, 30));
+  check_short_requests(attention_alone(127, 1, 6));
+  Comparison comparison(make_device(), attention_alone(128, 1, 256));
+  EXPECT_TRUE(comparison.agrees({{request_, 0, 19, 4}}));
+}
+
 TEST_P(Operations, LoadsEveryDataType) {
   for (const DataType type : {DataType::kBf16, DataType::kF16, DataType::kF32}) {
     SCOPED_TRACE(static_cast<int>(type));
@@ -164,6 +172,19 @@ TEST_P(Operations, AttendsToSharedPrefixes) {
   comparison.prefill(b, 0, 16);
   Step step{{a, 600, 1}, {a1, 592, 1}, {a2, 600, 20, 20}, {alone, 0, 3}, {b, 16, 1}, {b1, 16, 4, 2}};
   step.shared_prefixes = {{0, 3, 37}, {4, 2, 1}};
+  EXPECT_TRUE(comparison.agrees(step));
+}
+
+TEST_P(Operations, SharesABlockThatEndsInsideALaterSpan) {
+  if (on_cuda()) GTEST_SKIP() << "spans are the CPU's";
+  ModelSpec spec = attention_alone(2, 1, 16);
+  spec.block_tokens = 528;
+  Comparison comparison(make_device(), spec);
+  RequestSource source(spec.shape.vocabulary, spec.block_tokens);
+  const Request a = source.make(1061), b = source.fork(a, 1, 540);
+  comparison.prefill(a, 0, 1050);
+  Step step{{a, 1050, 11, 11}, {b, 528, 12, 12}};
+  step.shared_prefixes = {{0, 2, 1}};
   EXPECT_TRUE(comparison.agrees(step));
 }
 
