@@ -1,4 +1,5 @@
 // dynd: puts the parts together, serves until a signal says stop, and turns any failure into one line.
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -23,6 +24,7 @@ struct Stopped {};
 // A descriptor that is readable once dynd has been told to stop. Call it before there are threads.
 Fd catch_stop_signals() {
   std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
+  std::signal(SIGXFSZ, SIG_IGN);  // `ulimit -f` covers shared memory too, and the call's own error says so.
   std::signal(SIGCHLD, SIG_DFL);  // Inherited as ignored, it would hide how a child ended.
   sigset_t signals;
   sigemptyset(&signals);
@@ -34,6 +36,13 @@ Fd catch_stop_signals() {
   return fd;
 }
 
+// Otherwise a socket or a ring would take a closed stream's number, and the log would be written into it.
+void occupy_closed_streams() {
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
 void raise_descriptor_limit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -42,6 +51,7 @@ void raise_descriptor_limit() {
 }
 
 void serve(Config config) {
+  occupy_closed_streams();
   raise_descriptor_limit();
   const Fd stop_signals = catch_stop_signals();
   // Clients that come during the loading wait in the socket's queue.

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from harness import DYND, PATIENCE_S, wait_until
+from harness import DYND, PATIENCE_S, dyn, wait_until
 from libdyn import BUSY, DISCONNECTED, FAILED, IGNORE_EOS, LOGPROBS, TOKENIZE, Client, DynError, request
 from mock_server import MockServer
 from processes import children, paused, resources, state
@@ -35,8 +35,8 @@ def linked_copy(model, folder, without=""):
     return folder
 
 
-def refusal(*args):
-    done = subprocess.run([DYND, *args], capture_output=True, text=True, timeout=PATIENCE_S)
+def refusal(*args, **options):
+    done = subprocess.run([DYND, *args], capture_output=True, text=True, timeout=PATIENCE_S, **options)
     assert done.returncode == 1 and done.stderr.count("\n") == 1
     return done.stderr
 
@@ -79,6 +79,27 @@ def test_the_socket_is_private_in_a_folder_of_its_own_and_goes_with_dynd(smol, t
         finally:
             process.terminate()
     assert process.returncode == 0 and not path.exists()
+
+
+def test_nothing_takes_the_place_of_a_closed_stream(smol, tmp_path_factory):
+    path = tmp_path_factory.mktemp("run") / "dyn.sock"
+    command = [DYND, "--model", smol, "--device", "echo", "--socket", path]
+    with subprocess.Popen(command, preexec_fn=lambda: os.closerange(0, 3)) as process:
+        try:
+            wait_until(lambda: process.poll() or dyn("status", "--socket", path, check=False).returncode == 0)
+            (worker,) = children(process.pid)
+            streams = {os.readlink(f"/proc/{pid}/fd/{fd}") for pid in (process.pid, worker) for fd in range(3)}
+            assert streams == {"/dev/null"}
+        finally:
+            process.terminate()
+
+
+def test_a_limit_on_file_size_is_one_line(smol, tmp_path_factory):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    path = tmp_path_factory.mktemp("run") / "dyn.sock"
+    assert "File too large" in refusal("--model", smol, "--device", "echo", "--socket", path, preexec_fn=limit)
 
 
 def test_a_live_socket_and_other_files_are_left_alone(echo, smol, tmp_path):
