@@ -56,6 +56,7 @@ class Marks:
         self.role_openings = sorted({match[1] for match in roles}, key=len, reverse=True)
         self.secret = f"~{secrets.randbits(128)}:"  # No filter that changes case or quotes text alters it.
         self.any_mark = re.compile(self.secret + r"(\d*);")
+        self.broken_mark = re.compile(f"{self.secret[1:17]}|{self.secret[-17:-1]}")
 
     def add(self, text: str) -> str:
         text = self.any_special.sub(lambda match: f"{self.secret}{self.specials.index(match[0])};{match[0]}", text)
@@ -78,6 +79,8 @@ class Marks:
             candidates = [self.specials[int(number)]] if number else self.role_tokens
             special = next(filter(text.startswith, candidates), "")
             parts += [special, text.removeprefix(special)]
+        if any(map(self.broken_mark.search, parts)):
+            raise ChatError("the chat template takes a special token apart, which is not supported")
         return parts
 
 

@@ -204,7 +204,9 @@ void check_missing_bytes(const Json& model, const BpeRules& rules) {
   if (std::ranges::count_if(rules.words, [&](int32_t id) { return rules.bytes[id].size() == 1; }) == 256) return;
   for (const char* option : {"unk_token", "byte_fallback"}) {
     const Json& value = field(model, option);
-    if (!value.is_null() && value != false) refuse(option, value);
+    if (!value.is_null() && value != false) {
+      throw Error("the vocabulary lacks some bytes, and {} in their place is not supported", option);
+    }
   }
 }
 

@@ -168,6 +168,13 @@ TEST_F(ChatTest, NorCanNormalizingOrMergingDoItForThem) {
   EXPECT_EQ(say("the<\u212A><K>"), "«<K>»«the»the<K><K>");
 }
 
+TEST_F(ChatTest, RefusesATemplateThatTakesASpecialTokenApart) {
+  for (const char* source : {"{{ eos_token[1:] }}", "{{ eos_token[:30] }}", "{{ eos_token | replace(':', '') }}"}) {
+    use(source);
+    EXPECT_THAT(saying("a"), FailsWith("takes a special token apart")) << source;
+  }
+}
+
 TEST_F(ChatTest, FindsTheTemplateWhereverItIsKept) {
   restart();
   EXPECT_THAT(saying("a"), FailsWith("no default chat template"));

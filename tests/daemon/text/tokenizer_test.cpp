@@ -128,7 +128,7 @@ TEST(Tokenizer, RefusesByNameWhatItCannotDoExactly) {
       {R"({"model": {"type": "Unigram", "vocab": [["a", -1.5]]}})", "model \"Unigram\""},
       {R"({"model": {"dropout": 0.1}})", "dropout"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
-      {R"({"model": {"unk_token": "a", "vocab": {"~": null}}})", "unk_token"},
+      {R"({"model": {"unk_token": "a", "vocab": {"~": null}}})", "lacks some bytes, and unk_token"},
       {R"({"normalizer": {"type": "NFKC"}})", "normalizer \"NFKC\""},
       {R"({"pre_tokenizer": {"type": "Metaspace"}})", "pre_tokenizer \"Metaspace\""},
       {R"({"pre_tokenizer": null})", "only byte-level BPE"},
