@@ -25,7 +25,7 @@ constexpr std::array<Count, 4> kCounts = {{
     {"--kv-cache-tokens", &WorkerSettings::kv_cache_tokens, 1 << 30,
      "Tokens in the KV pool (default: from the free memory)"},
     {"--max-num-tokens", &WorkerSettings::max_num_tokens, 1 << 20, "Tokens in one step (default: by the device)"},
-    {"--block-size", &WorkerSettings::block_tokens, 1024, "Tokens in a KV block (default: 16)"},
+    {"--block-size", &WorkerSettings::block_tokens, 256, "Tokens in a KV block, a multiple of 16 (default: 16)"},
 }};
 
 uint32_t parse_count(const Count& count, std::string_view text) {
