@@ -77,6 +77,8 @@ static bool dial(int socket, const char* path) {
 
 static dyn_status unreachable(const char* path) {
   if (errno == EINTR) return dyn_fail(DYN_INTERRUPTED, "a signal ended the wait for dynd");
+  if (errno == EACCES)
+    return dyn_fail(DYN_NO_DAEMON, "no dynd that this user may reach at %s (%m): " HOW_TO_START, path);
   return dyn_fail(DYN_NO_DAEMON, "no dynd at %s (%m): " HOW_TO_START, path);
 }
 

@@ -31,7 +31,7 @@ std::vector<ChatTurn> read_chat(MessageReader& message, uint32_t count) {
   for (uint32_t i = 0; i < count; i++) {
     const auto role = message.text();
     const auto content = message.text();
-    if (!role || !content) throw Error("message {} has no {}", i, role ? "content" : "role");
+    if (!role || !content) throw Error("message {} has no {}", i + 1, role ? "content" : "role");
     turns.push_back({std::string(*role), std::string(*content), std::string(message.text().value_or(""))});
   }
   return turns;

@@ -23,7 +23,7 @@ BAD = [
     (dict(text="x" * (16 << 20)), "bytes; the limit is 16777216"),
     (dict(text=b"caf\xe9"), "not valid UTF-8 at byte 3"),
     (dict(messages=[("user", b"\xff")]), "not valid UTF-8"),
-    (dict(messages=[(None, "who?")]), "message 0 has no role"),
+    (dict(messages=[(None, "who?")]), "message 1 has no role"),
     (dict(messages=[("user", "")] * 65537), "65537 messages; the limit is 65536"),
     (dict(tokens=[1], temperature=math.nan), "temperature is nan"),
     (dict(tokens=[1], temperature=math.inf), "temperature is inf"),

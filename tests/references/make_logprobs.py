@@ -100,7 +100,6 @@ def rounded(values: torch.Tensor) -> list[float]:
     return [round(value, 4) for value in values.tolist()]
 
 
-@torch.inference_mode()
 def write_reference(name: str, model: str | Path, prompts: list[list[int]]) -> None:
     exact, bf16 = load(model, torch.float32), load(model, torch.bfloat16)
     lines = []
@@ -121,6 +120,7 @@ def write_reference(name: str, model: str | Path, prompts: list[list[int]]) -> N
 
 
 def main() -> None:
+    torch.set_grad_enabled(False)
     for name in sys.argv[1:] or [*PUBLISHED, *TINY]:
         if name in PUBLISHED:
             write_reference(name, f"HuggingFaceTB/{name}", published_prompts(f"HuggingFaceTB/{name}"))

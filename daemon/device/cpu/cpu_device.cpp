@@ -95,7 +95,11 @@ class CpuDevice final : public Device {
     // The last-level cache must also hold a layer's weights, which are about four BF16 matrices of the MLP's size.
     const int64_t spare_cache_bytes = kLastCacheBytes - 8 * int64_t{shape_.hidden} * shape_.mlp;
     warm_blocks_.reserve(std::max<int64_t>(spare_cache_bytes, 0) / layer_bytes_);
-    kv_.emplace("dyn-kv", blocks * block_bytes_);
+    try {
+      kv_.emplace("dyn-kv", blocks * block_bytes_);
+    } catch (const Error& error) {
+      throw Error("{}; --kv-cache-tokens sets a smaller pool", error.what());
+    }
     return blocks;
   }
 
