@@ -13,8 +13,11 @@ if command -v nvcc /usr/local/cuda/bin/nvcc >/dev/null; then build+=(python3-pip
 
 packages=()
 for group in "$@"; do
-  declare -n members=$group
-  packages+=("${members[@]}")
+  case $group in
+    build) packages+=("${build[@]}") ;;
+    test) packages+=("${test[@]}") ;;
+    lint) packages+=("${lint[@]}") ;;
+  esac
 done
 
 if ! command -v apt-get >/dev/null; then
