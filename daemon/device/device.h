@@ -115,6 +115,10 @@ class Device {
   // Waits for the oldest step not yet collected, of which there are at most kMaxStepsInFlight. Returns a choice for
   // each of its draws, valid until the next call on the device.
   virtual std::span<const Choice> collect() = 0;
+
+  // For when there is no step to run: does a few milliseconds of work that later steps would wait for. Returns false
+  // once there is none.
+  virtual bool work_ahead() { return false; }
 };
 
 }  // namespace dyn

@@ -62,6 +62,7 @@ class ModelRunner : public Runner {
   }
   void sample(std::span<const Draw> draws) override { device_->sample(draws); }
   std::span<const Choice> collect() override { return device_->collect(); }
+  bool work_ahead() override { return device_->work_ahead(); }
 
  private:
   std::optional<Llama> model_;

@@ -29,6 +29,7 @@ class Runner {
   virtual void sample(std::span<const Draw> draws) = 0;
   // Waits for the oldest step in flight. Its choices last until the next call.
   virtual std::span<const Choice> collect() = 0;
+  virtual bool work_ahead() { return false; }
 };
 
 }  // namespace dyn

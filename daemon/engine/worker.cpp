@@ -51,11 +51,11 @@ dyn_status accept(dyn_worker* worker, Scheduler& scheduler, const dyn_job& job) 
   }
 }
 
-// Takes what has come, so that a cancel or a better rank is seen at once. It waits only if there is nothing else to do.
-dyn_status take_jobs(dyn_worker* worker, Scheduler& scheduler) {
+// Takes what has come, so that a cancel or a better rank is seen at once.
+dyn_status take_jobs(dyn_worker* worker, Scheduler& scheduler, bool wait) {
   std::array<const dyn_job*, kJobsPerTake> jobs;
   for (int take = 0; take < kMaxTakesPerStep; ++take) {
-    const int64_t timeout_ns = take == 0 && scheduler.idle() ? DYN_FOREVER : 0;
+    const int64_t timeout_ns = take == 0 && wait ? DYN_FOREVER : 0;
     const int32_t count = dyn_worker_take(worker, jobs.data(), kJobsPerTake, timeout_ns);
     if (count < 0) return count == DYN_INTERRUPTED ? DYN_OK : count;
     for (const dyn_job* job : std::span(jobs).first(count)) {
@@ -66,8 +66,9 @@ dyn_status take_jobs(dyn_worker* worker, Scheduler& scheduler) {
   return DYN_OK;
 }
 
-dyn_status serve_step(dyn_worker* worker, Engine& engine) {
-  if (const dyn_status status = take_jobs(worker, engine.scheduler()); status != DYN_OK) return status;
+dyn_status serve_step(dyn_worker* worker, Runner& runner, Engine& engine) {
+  const bool nothing_to_do = engine.scheduler().idle() && !runner.work_ahead();
+  if (const dyn_status status = take_jobs(worker, engine.scheduler(), nothing_to_do); status != DYN_OK) return status;
   for (const dyn_output& output : engine.step()) {
     if (const dyn_status status = dyn_worker_emit(worker, &output); status != DYN_OK) return status;
   }
@@ -103,7 +104,7 @@ int run_worker(const WorkerSettings& settings, Fd socket) {
   }
 
   status = announce(worker, runner->info());
-  while (status == DYN_OK) status = serve_step(worker, *engine);
+  while (status == DYN_OK) status = serve_step(worker, *runner, *engine);
   return exit_status(status);
 }
 

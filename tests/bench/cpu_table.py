@@ -1,6 +1,6 @@
 """Times dynd on the CPU beside its peers and the machine's limit, in turns, and prints a Markdown table.
 
-usage: cpu_table.py MODEL_FOLDER [--peer NAME=URL ...]
+usage: cpu_table.py MODEL_FOLDER [--peer NAME=URL ...] [dynd's flags]
 
 It starts its own dynd. The peers must already serve the same model, and use no CPU while idle.
 """
@@ -61,13 +61,13 @@ class Model:
 
 
 @contextmanager
-def dynd(folder: Path) -> Iterator[tuple[int, float]]:
+def dynd(folder: Path, flags: list[str]) -> Iterator[tuple[int, float]]:
     """Gives dynd's pid, and the seconds from its start to a first token."""
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["DYN_SOCKET"] = f"{scratch}/dyn.sock"
         first_token: list[str | Path] = [DYN, "run", "--raw", "--max-tokens", "1", "Hello"]
         start = time.monotonic()
-        command: list[str | Path] = [BUILD / "bin" / "dynd", "--model", folder, "--device", "cpu"]
+        command: list[str | Path] = [BUILD / "bin" / "dynd", "--model", folder, "--device", "cpu", *flags]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as daemon:
             try:
                 while subprocess.run(first_token, capture_output=True).returncode != 0:
@@ -116,20 +116,20 @@ def main() -> None:
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=URL")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--workloads", nargs="*", default=["prefill", "long", "one", "batch", "shared"])
-    args = parser.parse_args()
+    args, flags = parser.parse_known_args()
     model = Model.read(args.model)
     peers = {name: ["--url", url] for name, url in (peer.split("=", 1) for peer in args.peer)}
 
     starts = []
     for _ in range(5):
-        with dynd(args.model) as (_, seconds):
+        with dynd(args.model, flags) as (_, seconds):
             starts.append(seconds)
     print(f"Start to first token: {statistics.median(starts):.2f} s ({min(starts):.2f} to {max(starts):.2f})\n")
 
     columns = ["dyn", "limit", *peers]
     print("| Workload |", " | ".join(columns), "| Share of the limit | Over the best peer |")
     print("|---" * (len(columns) + 3) + "|")
-    with dynd(args.model) as (pid, _):
+    with dynd(args.model, flags) as (pid, _):
         for workload in args.workloads:
             rates = measure(workload, model, {"dyn": [], **peers}, args.runs)
             median = {name: statistics.median(values) for name, values in rates.items()}

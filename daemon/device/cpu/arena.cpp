@@ -46,6 +46,12 @@ void Arena::use(size_t end, ThreadPool& threads) {
   used_ += bytes;
 }
 
+bool Arena::grow_towards(size_t end, ThreadPool& threads) {
+  if (used_ >= std::min(end, bytes_)) return false;
+  use(used_ + 1, threads);
+  return true;
+}
+
 size_t Arena::append(size_t bytes, ThreadPool& threads) {
   const size_t offset = hwy::RoundUpTo(appended_, 64);
   if (offset + bytes > bytes_) throw Error("{} more bytes do not fit an arena of {}", bytes, bytes_);

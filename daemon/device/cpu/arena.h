@@ -25,6 +25,9 @@ class Arena {
   // Call it before the first write below `end`.
   void use(size_t end, ThreadPool& threads);
 
+  // Takes a few more pages, unless it has all those below `end`. Returns whether it took any.
+  bool grow_towards(size_t end, ThreadPool& threads);
+
   // Uses the next `bytes`, from a cache line's start, and returns their offset.
   size_t append(size_t bytes, ThreadPool& threads);
 

@@ -24,6 +24,8 @@ namespace {
 // Products are at their peak well below this, and a larger step only lengthens the gaps in running streams.
 constexpr uint32_t kDefaultStepRows = 512;
 constexpr size_t kLogitsBytes = size_t{48} << 20;
+// Taken while idle. In a virtual machine, first touching its KV can cost a prompt 7% of its time.
+constexpr size_t kKvBytesAhead = size_t{48} << 20;
 constexpr uint32_t kTaskRows = 8;              // of the work that goes row by row
 constexpr uint32_t kTaskTiles = 12;            // of a product
 constexpr int64_t kLastCacheBytes = 32 << 20;  // what one core can use, which sysconf overstates on a many-chip CPU
@@ -120,7 +122,8 @@ class CpuDevice final : public Device {
       }
     }
     kv_tile_starts_.push_back(rows_.size());
-    kv_->use((last_block + 1) * block_bytes_, threads_);
+    kv_bytes_used_ = std::max(kv_bytes_used_, (last_block + 1) * block_bytes_);
+    kv_->use(kv_bytes_used_, threads_);
     turned_by_.reset();
     const bool memory_has_time = rows_.size() > 2 * kernels_.tile_rows;
     find_decode_blocks(batch, block_tokens_, memory_has_time ? warm_blocks_.capacity() : 0, warm_blocks_);
@@ -183,6 +186,8 @@ class CpuDevice final : public Device {
   }
 
   std::span<const Choice> collect() override { return choices_[steps_collected_++ % choices_.size()]; }
+
+  bool work_ahead() override { return kv_->grow_towards(kv_bytes_used_ + kKvBytesAhead, threads_); }
 
  private:
   // Registers start as zeros, which is their padding, and take memory only for the rows that steps have had.
@@ -292,7 +297,7 @@ class CpuDevice final : public Device {
   Shape shape_{};
   std::optional<Arena> weights_, kv_;
   uint32_t block_tokens_ = 0;
-  size_t layer_bytes_ = 0, block_bytes_ = 0;
+  size_t layer_bytes_ = 0, block_bytes_ = 0, kv_bytes_used_ = 0;
 
   std::vector<boost::interprocess::mapped_region> registers_;
   Floats residual_{}, qkv_{}, turns_{}, logits_{}, sampler_scratch_{};
