@@ -22,6 +22,7 @@ from typing import Any
 
 BUILD = Path(os.environ.get("DYN_BUILD", Path(__file__).resolve().parents[2] / "build"))
 DYN = BUILD / "bin" / "dyn"
+LIMITS = BUILD / "tests" / "bin" / "cpu_limits"
 
 
 def run_json(*command: str | Path) -> Any:
@@ -94,19 +95,22 @@ def overhead_bytes(pid: int, model: Model, folder: Path) -> int:
     return int(resident_bytes(pid) - kv - sum(path.stat().st_size for path in folder.glob("*.safetensors")))
 
 
-def measure(workload: str, model: Model, servers: dict[str, list[str]], runs: int) -> dict[str, list[float]]:
-    """Tokens a second by server, and the limit as read right after each of dyn's runs."""
+def bench(workload: str, flags: list[str], warmups: int) -> Any:
+    return run_json(DYN, "bench", workload, "--json", "--runs", "1", "--warmups", str(warmups), *flags)
+
+
+def measure(workload: str, model: Model, peers: dict[str, list[str]], runs: int) -> dict[str, list[float]]:
+    """Tokens a second by server, and the limit: the higher of a reading before each of dyn's runs and one after."""
     rates = defaultdict(list)
     for run in range(runs):
-        for name, flags in servers.items():
-            bench: list[str | Path] = [DYN, "bench", workload, "--json", "--runs", "1", "--warmups", str(int(run == 0))]
-            result = run_json(*bench, *flags)
-            rates[name].append(result["tokens_per_s"])
-            if name == "dyn":
-                machine = run_json(BUILD / "tests" / "bin" / "cpu_limits")
-                counted = result["output_tokens"] if result["output_tokens"] > 1 else result["prompt_tokens"]
-                rates["limit"].append(result["requests"] * counted / model.least_seconds(result, **machine))
-                print(workload, machine, f"dyn {rates['dyn'][-1]:.1f}", file=sys.stderr)
+        warmups = int(run == 0)
+        before, ours, after = run_json(LIMITS), bench(workload, [], warmups), run_json(LIMITS)
+        counted = ours["requests"] * ours[ours["counts"] + "_tokens"]
+        rates["dyn"].append(ours["tokens_per_s"])
+        rates["limit"].append(counted / min(model.least_seconds(ours, **machine) for machine in (before, after)))
+        print(workload, before, f"dyn {ours['tokens_per_s']:.1f}", after, file=sys.stderr)
+        for name, flags in peers.items():
+            rates[name].append(bench(workload, flags, warmups)["tokens_per_s"])
     return rates
 
 
@@ -131,7 +135,7 @@ def main() -> None:
     print("|---" * (len(columns) + 3) + "|")
     with dynd(args.model, flags) as (pid, _):
         for workload in args.workloads:
-            rates = measure(workload, model, {"dyn": [], **peers}, args.runs)
+            rates = measure(workload, model, peers, args.runs)
             median = {name: statistics.median(values) for name, values in rates.items()}
             share = statistics.median(ours / limit for ours, limit in zip(rates["dyn"], rates["limit"], strict=True))
             lead = f"{median['dyn'] / max(median[name] for name in peers):.2f}x" if peers else ""
