@@ -20,14 +20,14 @@ SharedPrefix prefix_of(const Batch& batch, uint32_t sequence) {
 void group_rows(const Batch& batch, std::span<const Row> rows, uint32_t block_tokens, GroupSize size,
                 std::vector<RowGroup>& groups) {
   const uint32_t even_share = hwy::RoundUpTo(hwy::DivCeil(rows.size(), size_t{size.wanted_groups}), size.least_rows);
-  const uint32_t group_rows = std::min(even_share, size.most_rows);
+  const uint32_t max_count = std::min(even_share, size.most_rows);
   groups.clear();
   for (uint32_t first = 0; first < rows.size(); first += groups.back().count) {
     const SharedPrefix prefix = prefix_of(batch, rows[first].sequence - batch.sequences.data());
     const Sequence* last = &batch.sequences[prefix.first_sequence + prefix.sequences - 1];
 
     uint32_t count = 1;
-    while (count < group_rows && first + count < rows.size() && rows[first + count].sequence <= last) ++count;
+    while (count < max_count && first + count < rows.size() && rows[first + count].sequence <= last) ++count;
     groups.push_back({first, count, prefix.blocks * block_tokens / kSpanTokens});
   }
 }

@@ -96,7 +96,8 @@ class CpuDevice final : public Device {
     }
     // The last-level cache must also hold a layer's weights, which are about four BF16 matrices of the MLP's size.
     const int64_t spare_cache_bytes = kLastCacheBytes - 8 * int64_t{shape_.hidden} * shape_.mlp;
-    warm_blocks_.reserve(std::max<int64_t>(spare_cache_bytes, 0) / layer_bytes_);
+    max_warm_blocks_ = std::max<int64_t>(spare_cache_bytes, 0) / layer_bytes_;
+    warm_blocks_.reserve(max_warm_blocks_);
     try {
       kv_.emplace("dyn-kv", blocks * block_bytes_);
     } catch (const Error& error) {
@@ -126,7 +127,7 @@ class CpuDevice final : public Device {
     kv_->use(kv_bytes_used_, threads_);
     turned_by_.reset();
     const bool memory_has_time = rows_.size() > 2 * kernels_.tile_rows;
-    find_decode_blocks(batch, block_tokens_, memory_has_time ? warm_blocks_.capacity() : 0, warm_blocks_);
+    find_decode_blocks(batch, block_tokens_, memory_has_time ? max_warm_blocks_ : 0, warm_blocks_);
     plan_attention();
   }
 
@@ -310,6 +311,7 @@ class CpuDevice final : public Device {
   // A batch's products leave memory half idle, and its decodes' attention waits for memory. So the MLP fetches the KV
   // that the next layer's decodes will read.
   std::vector<BlockId> warm_blocks_;
+  size_t max_warm_blocks_ = 0;
   Ranges next_kv_;
   std::vector<uint32_t> kv_tile_starts_;  // the rows that begin a sequence or a KV tile, and then the number of rows
   std::optional<size_t> turned_by_;       // the frequencies that turns_ was computed from, in this step
